@@ -1,0 +1,496 @@
+/* libtw: PyTorch checkpoints, tensors and matrix products behind a plain C ABI.
+ *
+ * This header is the whole interface, and its reference. These rules hold throughout.
+ *
+ * Errors. A function that can fail returns a tw_status and takes a tw_error last, which may be
+ * NULL. On failure it describes the cause there and leaves its `out` arguments untouched. No
+ * function aborts, prints, throws or installs a signal handler.
+ *
+ * Ownership. Arguments are borrowed for the length of the call unless the declaration says
+ * otherwise. A handle stored in `*out` is the caller's to release.
+ *
+ * Options. Every options struct starts with its own size, and zero is the default for every other
+ * field, so `{.size = sizeof(tw_gemm_options)}` and a NULL pointer both mean "all defaults". Later
+ * releases only append fields. A library refuses a nonzero field that it is too old to know.
+ *
+ * Enumerations. Later releases may add values, and never renumber them. */
+#ifndef TW_H
+#define TW_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define TW_API __attribute__((visibility("default")))
+#else
+#define TW_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Versions ------------------------------------------------------------------------------- */
+
+/* Goes up with each release that adds to this header. Nothing is ever taken away, so a program
+ * works with any library for which tw_abi_version() >= TW_ABI_VERSION. */
+#define TW_ABI_VERSION 1
+
+/* The TW_ABI_VERSION that the library was built with. Thread-safe. */
+TW_API uint32_t tw_abi_version(void);
+
+/* The release, such as "0.1.0". The string is static. Thread-safe. */
+TW_API const char *tw_version(void);
+
+/* ---- Errors and strings --------------------------------------------------------------------- */
+
+typedef int32_t tw_status;
+enum {
+  TW_OK = 0,
+  TW_ERR_ARGUMENT = 1,    /* a NULL pointer, an unknown option, a read-only output, ... */
+  TW_ERR_DTYPE = 2,       /* dtypes that don't go together, or don't suit the operation */
+  TW_ERR_SHAPE = 3,       /* shapes that don't go together */
+  TW_ERR_INDEX = 4,       /* an index or a dimension out of range */
+  TW_ERR_NOT_FOUND = 5,   /* no tensor or parameter has that name */
+  TW_ERR_IO = 6,          /* the operating system refused; see tw_error.os_error */
+  TW_ERR_FORMAT = 7,      /* the file is cut short, damaged or no checkpoint */
+  TW_ERR_UNSUPPORTED = 8, /* valid input that this release or this machine can't handle */
+  TW_ERR_LIMIT = 9,       /* past one of the limits in tw_open_options */
+  TW_ERR_MEMORY = 10,     /* out of memory */
+  TW_ERR_CALLBACK = 11,   /* for callbacks to return when they fail for a reason of their own */
+  TW_ERR_INTERNAL = 12    /* a fault in libtw */
+};
+
+/* The caller owns it, and needn't initialise it. Give each thread its own. */
+typedef struct tw_error {
+  tw_status status;
+  int32_t os_error;   /* errno for TW_ERR_IO, else 0 */
+  char message[1024]; /* one line of UTF-8, free of control codes, ending in NUL */
+} tw_error;
+
+/* Borrowed UTF-8 text. It has a size because a name in a file may hold any character, NUL too.
+ * Text from libtw is also followed by a NUL; text given to libtw needn't be. Names come from the
+ * file as they are: escape them before they reach a terminal. */
+typedef struct tw_str {
+  const char *data;
+  size_t size;
+} tw_str;
+
+/* A tw_str that borrows the C string `text`. Thread-safe. */
+TW_API tw_str tw_cstr(const char *text);
+
+/* Lends the caller's memory to libtw. `release(context)` is called exactly once, from any thread,
+ * when libtw is done with the memory: before the call returns, if it fails. `release` may be NULL
+ * for memory that outlives every use. */
+typedef struct tw_owner {
+  void (*release)(void *context);
+  void *context;
+} tw_owner;
+
+/* ---- Dtypes, devices and views -------------------------------------------------------------- */
+
+typedef int32_t tw_dtype;
+enum {
+  TW_DTYPE_UNKNOWN = 0, /* only describes a tensor in a checkpoint that can't be read */
+  TW_BOOL = 1,
+  TW_INT8 = 2,
+  TW_INT16 = 3,
+  TW_INT32 = 4,
+  TW_INT64 = 5,
+  TW_UINT8 = 6,
+  TW_UINT16 = 7,
+  TW_UINT32 = 8,
+  TW_UINT64 = 9,
+  TW_FLOAT16 = 10,
+  TW_BFLOAT16 = 11,
+  TW_FLOAT32 = 12,
+  TW_FLOAT64 = 13,
+  TW_COMPLEX32 = 14,
+  TW_COMPLEX64 = 15,
+  TW_COMPLEX128 = 16,
+  TW_FLOAT8_E4M3FN = 17,
+  TW_FLOAT8_E4M3FNUZ = 18,
+  TW_FLOAT8_E5M2 = 19,
+  TW_FLOAT8_E5M2FNUZ = 20,
+  TW_FLOAT8_E8M0FNU = 21,
+  /* Packed dtypes. As in torch, their elements can be viewed and copied but not converted. */
+  TW_FLOAT4_E2M1FN_X2 = 22,
+  TW_BITS1X8 = 23,
+  TW_BITS2X4 = 24,
+  TW_BITS4X2 = 25,
+  TW_BITS8 = 26,
+  TW_BITS16 = 27
+};
+
+/* torch's name for `dtype`, such as "bfloat16", or NULL if there is no such dtype. The string is
+ * static. Thread-safe. */
+TW_API const char *tw_dtype_name(tw_dtype dtype);
+
+/* The bytes in one element, or 0 if that is unknown. Thread-safe. */
+TW_API size_t tw_dtype_size(tw_dtype dtype);
+
+/* Tensors on any device can be described, viewed and exchanged. Only those on the CPU can be read
+ * or multiplied. */
+enum { TW_DEVICE_CPU = 0, TW_DEVICE_CUDA = 1 };
+
+typedef struct tw_device {
+  int32_t type; /* a TW_DEVICE_* value */
+  int32_t index;
+} tw_device;
+
+enum { TW_VIEW_READ_ONLY = 1 };
+
+#define TW_MAX_DIMS 64
+
+/* Where a tensor's elements lie. It owns nothing. Fields left at zero mean writable memory on the
+ * CPU in C order:
+ *
+ *     tw_view x = {.data = values, .dtype = TW_FLOAT32, .ndim = 2, .shape = (int64_t[]){3, 4}}; */
+typedef struct tw_view {
+  void *data;             /* the element at index (0, ..., 0) */
+  const int64_t *shape;   /* `ndim` sizes */
+  const int64_t *strides; /* `ndim` steps in elements, of any sign; NULL for C order */
+  int32_t ndim;           /* 0 to TW_MAX_DIMS */
+  tw_dtype dtype;
+  tw_device device;
+  uint64_t flags; /* TW_VIEW_* bits */
+} tw_view;
+
+/* ---- Tensors -------------------------------------------------------------------------------- */
+
+/* A view together with a counted reference to its storage. The handle never changes, so threads may
+ * share it freely; writes to the elements are theirs to order. */
+typedef struct tw_tensor tw_tensor;
+
+/* Allocates a CPU tensor in C order, with elements uninitialised. Release it with
+ * tw_tensor_release(), as with every tensor below. Thread-safe. */
+TW_API tw_status tw_tensor_empty(tw_dtype dtype, int32_t ndim, const int64_t *shape,
+                                 tw_tensor **out, tw_error *err);
+
+/* Makes a tensor over the caller's memory. The shape and strides are copied; the elements are not.
+ * With a NULL `owner`, they must outlive the tensor and all views of it. Thread-safe. */
+TW_API tw_status tw_tensor_wrap(const tw_view *view, const tw_owner *owner, tw_tensor **out,
+                                tw_error *err);
+
+/* Adds a reference, to be released in its turn, and returns `tensor`. Thread-safe. */
+TW_API tw_tensor *tw_tensor_retain(tw_tensor *tensor);
+
+/* Drops a reference. NULL is ignored. Thread-safe. */
+TW_API void tw_tensor_release(tw_tensor *tensor);
+
+/* The tensor's dtype, shape, strides, device and flags, with `data` NULL. It reads nothing from a
+ * file and can't fail. The arrays belong to `tensor`. Thread-safe. */
+TW_API tw_view tw_tensor_describe(const tw_tensor *tensor);
+
+/* As tw_tensor_describe(), with `data` set, valid for as long as `tensor` is.
+ *
+ * For a tensor from a checkpoint, `data` points into the file's mapping where it can. A storage
+ * that is compressed, misaligned or in the other byte order is decoded on first use, once. That can
+ * fail: TW_ERR_FORMAT for damage, TW_ERR_UNSUPPORTED for a kind of tensor that libtw doesn't
+ * decode. With a NULL `out` it only finds out whether the tensor can be read, which is worth asking
+ * before allocating for a copy. Thread-safe. */
+TW_API tw_status tw_tensor_data(const tw_tensor *tensor, tw_view *out, tw_error *err);
+
+/* Copies the elements into the caller's memory, converting them to `destination`'s dtype. The
+ * shapes must be equal. The two may overlap.
+ *
+ * Conversion gives torch's bits, with three exceptions. A NaN stays a NaN, but maybe another one.
+ * float64 is rounded to a narrow float once, not twice. A value outside an integer dtype's range
+ * becomes the nearest one inside it, and NaN becomes 0. Dropping an imaginary part, or converting a
+ * packed dtype, is TW_ERR_DTYPE. Thread-safe. */
+TW_API tw_status tw_tensor_read(const tw_tensor *tensor, const tw_view *destination, tw_error *err);
+
+/* Makes a copy in C order and in memory of its own, converted as by tw_tensor_read(). It copies
+ * even if `dtype` is the tensor's own. Thread-safe. */
+TW_API tw_status tw_tensor_convert(const tw_tensor *tensor, tw_dtype dtype, tw_tensor **out,
+                                   tw_error *err);
+
+/* The next five make a new tensor over the same storage, which may outlast `tensor`. They neither
+ * copy nor read elements. A negative dimension or index counts from the end. */
+
+/* Python's `start:stop:step` along `dim`. Bounds are clamped, so INT64_MIN and INT64_MAX serve as
+ * open ends. Thread-safe. */
+TW_API tw_status tw_tensor_slice(const tw_tensor *tensor, int32_t dim, int64_t start, int64_t stop,
+                                 int64_t step, tw_tensor **out, tw_error *err);
+
+/* The part at `index` along `dim`, which is dropped. Thread-safe. */
+TW_API tw_status tw_tensor_index(const tw_tensor *tensor, int32_t dim, int64_t index,
+                                 tw_tensor **out, tw_error *err);
+
+/* Dimension i of the result is dimension `dims[i]` of `tensor`. Thread-safe. */
+TW_API tw_status tw_tensor_permute(const tw_tensor *tensor, int32_t ndim, const int64_t *dims,
+                                   tw_tensor **out, tw_error *err);
+
+/* The same elements in another shape, of which one size may be -1. Where strides can't express that
+ * it returns TW_ERR_SHAPE; make a copy first. Thread-safe. */
+TW_API tw_status tw_tensor_reshape(const tw_tensor *tensor, int32_t ndim, const int64_t *shape,
+                                   tw_tensor **out, tw_error *err);
+
+/* Repeats dimensions of size 1, and adds leading ones. A size of -1 is kept. Thread-safe. */
+TW_API tw_status tw_tensor_expand(const tw_tensor *tensor, int32_t ndim, const int64_t *shape,
+                                  tw_tensor **out, tw_error *err);
+
+/* ---- DLPack --------------------------------------------------------------------------------- */
+
+struct DLManagedTensorVersioned; /* DLPack 1.x; include dlpack.h to look inside */
+struct DLManagedTensor;          /* before DLPack 1.0 */
+
+/* Shares the tensor's memory. The consumer owns `*out`, and calls its deleter. Thread-safe. */
+TW_API tw_status tw_tensor_to_dlpack(const tw_tensor *tensor, struct DLManagedTensorVersioned **out,
+                                     tw_error *err);
+
+/* Takes over `managed` and calls its deleter, even on failure. Thread-safe. */
+TW_API tw_status tw_tensor_from_dlpack(struct DLManagedTensorVersioned *managed, tw_tensor **out,
+                                       tw_error *err);
+
+/* As tw_tensor_to_dlpack(). The old struct has no read-only flag, so such a tensor is refused.
+ * Thread-safe. */
+TW_API tw_status tw_tensor_to_dlpack_unversioned(const tw_tensor *tensor,
+                                                 struct DLManagedTensor **out, tw_error *err);
+
+/* As tw_tensor_from_dlpack(). Thread-safe. */
+TW_API tw_status tw_tensor_from_dlpack_unversioned(struct DLManagedTensor *managed, tw_tensor **out,
+                                                   tw_error *err);
+
+/* ---- Checkpoints ---------------------------------------------------------------------------- */
+
+/* The named tensors and the scalars of one file. Any number of threads may use it at once, up to
+ * tw_checkpoint_close(). */
+typedef struct tw_checkpoint tw_checkpoint;
+
+enum {
+  /* Read the whole file into memory at open. Without this the file is mapped, and if it is
+   * truncated or overwritten in place while its tensors are in use, the process gets SIGBUS or the
+   * new bytes. Renaming another file over it is safe. */
+  TW_OPEN_NO_MMAP = 1
+};
+
+typedef struct tw_open_options {
+  size_t size;
+  uint64_t flags;   /* TW_OPEN_* bits */
+  const char *name; /* what messages call the file; by default its path, or "<memory>" */
+
+  /* Limits, each with its default. Past one, the error is TW_ERR_LIMIT and names it. */
+  uint64_t max_depth;          /* 4,096 levels of nesting */
+  uint64_t max_name_bytes;     /* 64 KiB in one name */
+  uint64_t max_paths;          /* 2^26 paths to values, which shared references multiply */
+  uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
+  uint64_t max_index_bytes;    /* 1 GiB of memory for the decoded pickle and the names */
+  uint64_t max_expanded_bytes; /* 1 GiB by which a tensor's elements may exceed its storage */
+} tw_open_options;
+
+/* Opens a file written by torch.save. Its content tells the format, not its extension. Nothing in
+ * it is imported or called, and no tensor's elements are read. Every tensor is checked against the
+ * bounds of its storage here.
+ *
+ * Tensors are writable, but writes never reach the file. Tensors that share a storage see each
+ * other's writes. Close the result with tw_checkpoint_close(). Thread-safe. */
+TW_API tw_status tw_checkpoint_open(const char *path, const tw_open_options *options,
+                                    tw_checkpoint **out, tw_error *err);
+
+/* As tw_checkpoint_open(), from `size` bytes at `data`. With a NULL `owner` they are copied. With
+ * one they are used in place and must not change, and the tensors are read-only. Thread-safe. */
+TW_API tw_status tw_checkpoint_open_memory(const void *data, size_t size, const tw_owner *owner,
+                                           const tw_open_options *options, tw_checkpoint **out,
+                                           tw_error *err);
+
+/* Frees the checkpoint and its strings. Tensors taken from it stay valid. NULL is ignored. No other
+ * thread may be using it. */
+TW_API void tw_checkpoint_close(tw_checkpoint *checkpoint);
+
+/* The container: "torch-zip" or "torch-legacy". The string is static. Thread-safe. */
+TW_API const char *tw_checkpoint_format(const tw_checkpoint *checkpoint);
+
+/* The number of tensors. Thread-safe. */
+TW_API size_t tw_checkpoint_count(const tw_checkpoint *checkpoint);
+
+/* The name of tensor `index`, in file order; `data` is NULL past the end. The text belongs to
+ * `checkpoint`. Thread-safe. */
+TW_API tw_str tw_checkpoint_name(const tw_checkpoint *checkpoint, size_t index);
+
+/* Tensor `index`. Release it with tw_tensor_release(); it may outlast `checkpoint`. Thread-safe. */
+TW_API tw_status tw_checkpoint_tensor(const tw_checkpoint *checkpoint, size_t index,
+                                      tw_tensor **out, tw_error *err);
+
+/* As tw_checkpoint_tensor(), by name, or TW_ERR_NOT_FOUND. Thread-safe. */
+TW_API tw_status tw_checkpoint_find(const tw_checkpoint *checkpoint, tw_str name, tw_tensor **out,
+                                    tw_error *err);
+
+enum {
+  TW_SCALAR_NONE = 0,
+  TW_SCALAR_BOOL = 1,    /* in `integer` */
+  TW_SCALAR_INT = 2,     /* in `integer` */
+  TW_SCALAR_BIG_INT = 3, /* too large for that: in `text`, in decimal */
+  TW_SCALAR_FLOAT = 4,   /* in `real` */
+  TW_SCALAR_STRING = 5   /* in `text` */
+};
+
+/* One item of metadata, such as "epoch" or "args.lr". */
+typedef struct tw_scalar {
+  tw_str name;
+  int32_t kind; /* a TW_SCALAR_* value */
+  int64_t integer;
+  double real;
+  tw_str text;
+} tw_scalar;
+
+/* Stores an array of the file's scalars, in file order, and its length. It belongs to `checkpoint`.
+ * The first call gathers them, which can run into a limit. Thread-safe. */
+TW_API tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const tw_scalar **out,
+                                        size_t *out_count, tw_error *err);
+
+/* Warning `index`, or NULL past the last. A warning is one line, free of control codes, about
+ * something in the file that can't be read or was left out. It belongs to `checkpoint`.
+ * Thread-safe. */
+TW_API const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index);
+
+/* ---- The parameter provider ----------------------------------------------------------------- */
+
+/* An ordered table of named parameters, all in one float dtype, in C order, each in memory of its
+ * own. A new name goes last, and a replaced one keeps its place. Threads may share it, up to
+ * tw_params_free(). No lock is held during a callback, which may therefore use it too. */
+typedef struct tw_params tw_params;
+
+/* A callback returns TW_OK to go on. Any other status ends the call that made it, which returns
+ * that status, with the message that the callback wrote to `err` (never NULL), if any. */
+
+/* Stores the name to use for `name`. `*mapped` starts as `name`, and its text is copied as soon as
+ * the callback returns, so it may lie in a buffer that `context` holds. */
+typedef tw_status (*tw_map_name_fn)(void *context, tw_str name, tw_str *mapped, tw_error *err);
+typedef tw_status (*tw_preprocess_fn)(void *context, tw_params *params, tw_error *err);
+/* `name` and `value` are borrowed; tw_tensor_retain() keeps the value. */
+typedef tw_status (*tw_visit_fn)(void *context, tw_str name, tw_tensor *value, tw_error *err);
+
+typedef struct tw_load_options {
+  size_t size;
+  tw_map_name_fn map_name;     /* renames each tensor of this load */
+  tw_preprocess_fn preprocess; /* runs once, after the tensors are in */
+  void *context;               /* passed to both */
+} tw_load_options;
+
+/* Makes an empty provider of TW_FLOAT32 or TW_FLOAT64. Free it with tw_params_free().
+ * Thread-safe. */
+TW_API tw_status tw_params_new(tw_dtype dtype, tw_params **out, tw_error *err);
+
+/* Values taken from it stay valid. NULL is ignored. No other thread may be using it. */
+TW_API void tw_params_free(tw_params *params);
+
+/* Converts every tensor of `checkpoint` and merges them in, in file order. Tied weights each get a
+ * copy, and `checkpoint` may be closed afterwards. If a tensor can't be read or is complex, or two
+ * are mapped to one name, `params` is left as it was. If `preprocess` fails, it is left as that
+ * left it. Thread-safe. */
+TW_API tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
+                                const tw_load_options *options, tw_error *err);
+
+/* The number of parameters. Thread-safe. */
+TW_API size_t tw_params_count(const tw_params *params);
+
+/* The parameter called `name`, with its shape, or TW_ERR_NOT_FOUND. It is the provider's own
+ * memory, so writes show in later calls. Release it with tw_tensor_release(). Thread-safe. */
+TW_API tw_status tw_params_get(const tw_params *params, tw_str name, tw_tensor **out,
+                               tw_error *err);
+
+/* Stores a converted copy of `value` under `name`, which is not mapped. Thread-safe. */
+TW_API tw_status tw_params_set(tw_params *params, tw_str name, const tw_view *value, tw_error *err);
+
+/* As tw_params_get(), and removes the name. Thread-safe. */
+TW_API tw_status tw_params_pop(tw_params *params, tw_str name, tw_tensor **out, tw_error *err);
+
+/* Removes `name`, if it is there. Tensors already taken stay valid. Thread-safe. */
+TW_API tw_status tw_params_delete(tw_params *params, tw_str name, tw_error *err);
+
+/* Calls `visit` on each parameter, in order. Names added meanwhile are not visited, nor are those
+ * removed before their turn. Thread-safe. */
+TW_API tw_status tw_params_iterate(const tw_params *params, tw_visit_fn visit, void *context,
+                                   tw_error *err);
+
+/* ---- Matrix products ------------------------------------------------------------------------ */
+
+typedef int32_t tw_activation;
+enum {
+  TW_ACTIVATION_NONE = 0,
+  TW_RELU = 1,
+  TW_GELU = 2, /* the exact one, with erf */
+  TW_GELU_TANH = 3,
+  TW_SILU = 4,
+  TW_TANH = 5,
+  TW_SIGMOID = 6
+};
+
+/* The name of CPU kernel `index` among those that this machine can run, fastest first, or NULL past
+ * the last: "avx512", "avx2", "neon", "portable". The default is the one that the environment
+ * variable TW_CPU_KERNEL names, or else the first. The string is static. Thread-safe. */
+TW_API const char *tw_cpu_kernel(size_t index);
+
+typedef struct tw_gemm_options {
+  size_t size;
+  const tw_view *bias; /* of C's dtype, and broadcast to its shape */
+  const char *kernel;  /* a name from tw_cpu_kernel() */
+  tw_activation activation;
+  int32_t max_threads; /* use no more than these, nor more than tw_get_num_threads() */
+} tw_gemm_options;
+
+/* C = activation(alpha * A @ B + beta * C + bias), all in float32 or all in float64.
+ *
+ * Shapes follow NumPy's matmul: A is (..., M, K), B is (..., K, N), the leading dimensions
+ * broadcast, and an operand of one dimension is a vector. Strides are free, except that C's
+ * elements must be distinct. C may overlap the other operands. With beta == 0 it is not read, so it
+ * may hold NaN. The result does not depend on the number of threads.
+ *
+ * Thread-safe, for calls that don't write what another one uses. */
+TW_API tw_status tw_gemm(double alpha, const tw_view *a, const tw_view *b, double beta,
+                         const tw_view *c, const tw_gemm_options *options, tw_error *err);
+
+/* Stores the rank and the shape of A @ B; `out_shape` needs room for the larger of the two ranks.
+ * The operands' `data` is not used. Thread-safe. */
+TW_API tw_status tw_gemm_shape(const tw_view *a, const tw_view *b, int32_t *out_ndim,
+                               int64_t *out_shape, tw_error *err);
+
+/* A layer whose weights are packed once, for many products. It never changes, so threads may share
+ * it, up to tw_linear_free(). */
+typedef struct tw_linear tw_linear;
+
+typedef struct tw_linear_options {
+  size_t size;
+  const char *kernel; /* a name from tw_cpu_kernel() */
+  tw_activation activation;
+  int32_t max_threads; /* for the packing */
+} tw_linear_options;
+
+typedef struct tw_apply_options {
+  size_t size;
+  int64_t max_threads; /* as in tw_gemm_options */
+} tw_apply_options;
+
+/* Copies `weight`, of shape (N, K), and `bias`, of shape (N) or NULL. Each is float64, float32,
+ * float16 or bfloat16. Sums are in float64 for float64 weights, and else in float32. Free the
+ * result with tw_linear_free(). Thread-safe. */
+TW_API tw_status tw_linear_new(const tw_view *weight, const tw_view *bias,
+                               const tw_linear_options *options, tw_linear **out, tw_error *err);
+
+/* NULL is ignored. No other thread may be using it. */
+TW_API void tw_linear_free(tw_linear *layer);
+
+/* y = activation(x @ weight.T + bias), for x of shape (..., K) and y of shape (..., N).
+ *
+ * x and y have one dtype: float64 for float64 weights, and else float32, float16 or bfloat16.
+ * Strides, overlap and thread safety are as for tw_gemm(). */
+TW_API tw_status tw_linear_apply(const tw_linear *layer, const tw_view *x, const tw_view *y,
+                                 const tw_apply_options *options, tw_error *err);
+
+/* ---- Threads -------------------------------------------------------------------------------- */
+
+/* Sets how many threads, the caller among them, work on one large product or copy: 1 to 1,024, or 0
+ * for the default. That is TW_NUM_THREADS from the environment if it is such a number, and else
+ * what the affinity mask and the cgroup's CPU quota allow. Workers start when first needed, and
+ * again after fork(). Thread-safe; calls under way keep their count. */
+TW_API tw_status tw_set_num_threads(int32_t count, tw_error *err);
+
+/* The number in force. Thread-safe. */
+TW_API int32_t tw_get_num_threads(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* TW_H */

@@ -1,0 +1,58 @@
+#include "api/boundary.h"
+
+#include <new>
+#include <stdexcept>
+
+namespace tw::api {
+namespace {
+
+// Allocates nothing, since it also reports that memory ran out.
+tw_status report(tw_error *err, tw_status status, int os_error, std::string_view message) {
+  if (!err) return status;
+  size_t size = std::min(message.size(), sizeof err->message - 1);
+  while (size > 0 && size < message.size() && (message[size] & 0xC0) == 0x80) --size;
+  err->status = status;
+  err->os_error = os_error;
+  err->message[message.copy(err->message, size)] = '\0';
+  return status;
+}
+
+}  // namespace
+
+tw_status report_exception(tw_error *err) noexcept {
+  try {
+    throw;
+  } catch (const Error &error) {
+    return report(err, error.status(), error.os_error(), error.what());
+  } catch (const std::bad_alloc &) {
+    return report(err, TW_ERR_MEMORY, 0, "out of memory");
+  } catch (const std::length_error &) {
+    return report(err, TW_ERR_MEMORY, 0, "out of memory");
+  } catch (const std::exception &error) {
+    return report(err, TW_ERR_INTERNAL, 0, error.what());
+  } catch (...) {
+    return report(err, TW_ERR_INTERNAL, 0, "an unknown exception");
+  }
+}
+
+std::string_view checked_text(tw_str text) {
+  if (!text.data) fail(TW_ERR_ARGUMENT, "a name is NULL");
+  return {text.data, text.size};
+}
+
+void copy_options(const void *given, void *known, size_t known_size) {
+  constexpr size_t kLargest = 4096;  // more than that is an uninitialised size
+  size_t size;
+  std::memcpy(&size, given, sizeof size);
+  if (size < sizeof size || size > kLargest || size % 4 != 0) {
+    fail(TW_ERR_ARGUMENT, "the options' `size` is ", size, "; set it to the size of the struct");
+  }
+  const std::string_view bytes(static_cast<const char *>(given), size);
+  if (bytes.find_first_not_of('\0', known_size) != bytes.npos) {
+    fail(TW_ERR_UNSUPPORTED, "an option is set that libtw ", tw_version(),
+         " doesn't know; upgrade it");
+  }
+  std::memcpy(known, given, std::min(size, known_size));
+}
+
+}  // namespace tw::api

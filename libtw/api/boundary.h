@@ -1,0 +1,78 @@
+// What every C entry point shares: the handles, the guard against exceptions, and argument checks.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <optional>
+#include <string_view>
+
+#include "checkpoint/checkpoint.h"
+#include "core/tensor.h"
+#include "tw.h"
+
+struct tw_tensor {
+  const tw::Tensor tensor;
+  std::atomic<int64_t> references = 1;
+};
+
+struct tw_checkpoint {
+  const tw::Checkpoint checkpoint;
+};
+
+namespace tw::api {
+
+// Describes the exception in flight.
+tw_status report_exception(tw_error *err) noexcept;
+
+template <class Body>
+tw_status guard(tw_error *err, const Body &body) noexcept {
+  try {
+    body();
+    return TW_OK;
+  } catch (...) {
+    return report_exception(err);
+  }
+}
+
+template <class T>
+T &required(T *pointer, std::string_view name) {
+  if (!pointer) fail(TW_ERR_ARGUMENT, "the argument `", name, "` is NULL");
+  return *pointer;
+}
+
+// For an entry point that makes a tensor.
+template <class Make>
+tw_status make_tensor(tw_tensor **out, tw_error *err, const Make &make) noexcept {
+  return guard(err, [&] {
+    Tensor tensor = make();  // first, so that it takes over what it must even if `out` is NULL
+    tw_tensor *&result = required(out, "out");
+    result = new tw_tensor{std::move(tensor)};
+  });
+}
+
+inline View required_view(const tw_view *view, std::string_view name) {
+  return checked_view(required(view, name));
+}
+
+inline std::optional<View> optional_view(const tw_view *view) {
+  return view ? std::optional(checked_view(*view)) : std::nullopt;
+}
+
+std::string_view checked_text(tw_str text);
+
+inline tw_str to_str(std::string_view text) { return {text.data(), text.size()}; }
+
+// Copies an options struct from any release into this release's `known`, which is all zeros.
+void copy_options(const void *given, void *known, size_t known_size);
+
+template <class Options>
+Options read_options(const Options *given) {
+  static_assert(std::has_unique_object_representations_v<Options>,
+                "padding could not later become a field: old callers leave it undefined");
+  Options options{};
+  if (given) copy_options(given, &options, sizeof options);
+  return options;
+}
+
+}  // namespace tw::api

@@ -1,0 +1,105 @@
+#include "api/boundary.h"
+#include "core/os.h"
+
+using namespace tw;
+using namespace tw::api;
+
+namespace {
+
+const Checkpoint &unwrap(const tw_checkpoint *handle) {
+  return required(handle, "checkpoint").checkpoint;
+}
+
+tw_open_options read_open_options(const tw_open_options *given) {
+  const tw_open_options options = read_options(given);
+  if (options.flags & ~uint64_t{TW_OPEN_NO_MMAP}) {
+    fail(TW_ERR_UNSUPPORTED, "the options have flags that libtw ", tw_version(), " doesn't know");
+  }
+  return options;
+}
+
+Limits limits_of(const tw_open_options &options) {
+  Limits limits;
+  const auto set = [](int64_t &limit, uint64_t given) {
+    if (given != 0) limit = static_cast<int64_t>(std::min<uint64_t>(given, INT64_MAX));
+  };
+  set(limits.max_depth, options.max_depth);
+  set(limits.max_name_bytes, options.max_name_bytes);
+  set(limits.max_paths, options.max_paths);
+  set(limits.max_pickle_bytes, options.max_pickle_bytes);
+  set(limits.max_index_bytes, options.max_index_bytes);
+  set(limits.max_expanded_bytes, options.max_expanded_bytes);
+  return limits;
+}
+
+}  // namespace
+
+tw_status tw_checkpoint_open(const char *path, const tw_open_options *given, tw_checkpoint **out,
+                             tw_error *err) {
+  return guard(err, [&] {
+    tw_checkpoint *&result = required(out, "out");
+    required(path, "path");
+    const tw_open_options options = read_open_options(given);
+    const auto load = [&] { return os::load_file(path, !(options.flags & TW_OPEN_NO_MMAP)); };
+    result =
+        new tw_checkpoint{{options.name ? options.name : path, load, false, limits_of(options)}};
+  });
+}
+
+tw_status tw_checkpoint_open_memory(const void *data, size_t size, const tw_owner *owner,
+                                    const tw_open_options *given, tw_checkpoint **out,
+                                    tw_error *err) {
+  return guard(err, [&] {
+    const Bytes lent{owner ? adopt(*owner) : nullptr,
+                     static_cast<std::byte *>(const_cast<void *>(data)),
+                     static_cast<int64_t>(size)};
+    tw_checkpoint *&result = required(out, "out");
+    if (size > 0) required(lent.data, "data");
+    if (lent.size < 0) fail(TW_ERR_ARGUMENT, "the size is larger than any memory: ", size);
+    const tw_open_options options = read_open_options(given);
+    const auto load = [&] { return owner ? lent : copy_of(lent.chars()); };
+    result = new tw_checkpoint{
+        {options.name ? options.name : "<memory>", load, owner != nullptr, limits_of(options)}};
+  });
+}
+
+void tw_checkpoint_close(tw_checkpoint *checkpoint) { delete checkpoint; }
+
+const char *tw_checkpoint_format(const tw_checkpoint *checkpoint) {
+  return checkpoint ? checkpoint->checkpoint.format() : nullptr;
+}
+
+size_t tw_checkpoint_count(const tw_checkpoint *checkpoint) {
+  return checkpoint ? checkpoint->checkpoint.count() : 0;
+}
+
+tw_str tw_checkpoint_name(const tw_checkpoint *checkpoint, size_t index) {
+  return index < tw_checkpoint_count(checkpoint) ? to_str(checkpoint->checkpoint.name(index))
+                                                 : tw_str{};
+}
+
+tw_status tw_checkpoint_tensor(const tw_checkpoint *checkpoint, size_t index, tw_tensor **out,
+                               tw_error *err) {
+  return make_tensor(out, err, [&] { return unwrap(checkpoint).tensor(index); });
+}
+
+tw_status tw_checkpoint_find(const tw_checkpoint *checkpoint, tw_str name, tw_tensor **out,
+                             tw_error *err) {
+  return make_tensor(out, err, [&] { return unwrap(checkpoint).find(checked_text(name)); });
+}
+
+tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const tw_scalar **out,
+                                 size_t *out_count, tw_error *err) {
+  return guard(err, [&] {
+    required(out, "out");
+    required(out_count, "out_count");
+    const std::span<const tw_scalar> scalars = unwrap(checkpoint).metadata();
+    *out = scalars.data();
+    *out_count = scalars.size();
+  });
+}
+
+const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index) {
+  if (!checkpoint || index >= checkpoint->checkpoint.warnings().size()) return nullptr;
+  return checkpoint->checkpoint.warnings()[index].c_str();
+}

@@ -1,0 +1,95 @@
+#include "params/params.h"
+
+#include "api/boundary.h"
+#include "core/text.h"
+
+using namespace tw;
+using namespace tw::api;
+
+struct tw_params {
+  Params params;
+};
+
+namespace {
+
+// Calls `callback(err)`, and throws what it reports.
+template <class Callback>
+void call_back(std::string_view role, const Callback &callback) {
+  tw_error err{};
+  const tw_status status = callback(&err);
+  if (status == TW_OK) return;
+  const std::string_view message(err.message, strnlen(err.message, sizeof err.message));
+  throw Error(status,
+              message.empty() ? concat(role, " failed") : printable(message, sizeof err.message),
+              err.os_error);
+}
+
+}  // namespace
+
+tw_status tw_params_new(tw_dtype dtype, tw_params **out, tw_error *err) {
+  return guard(err, [&] {
+    tw_params *&result = required(out, "out");
+    result = new tw_params{Params(dtype)};
+  });
+}
+
+void tw_params_free(tw_params *params) { delete params; }
+
+tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
+                         const tw_load_options *given, tw_error *err) {
+  return guard(err, [&] {
+    const tw_load_options options = read_options(given);
+    const auto rename = [&](std::string_view name) {
+      tw_str mapped = to_str(name);
+      if (options.map_name) {
+        call_back("the name mapping", [&](tw_error *inner) {
+          return options.map_name(options.context, to_str(name), &mapped, inner);
+        });
+      }
+      return std::string(checked_text(mapped));
+    };
+    required(params, "params").params.load(required(checkpoint, "checkpoint").checkpoint, rename);
+    if (options.preprocess) {
+      call_back("the pre-processing", [&](tw_error *inner) {
+        return options.preprocess(options.context, params, inner);
+      });
+    }
+  });
+}
+
+size_t tw_params_count(const tw_params *params) { return params ? params->params.count() : 0; }
+
+tw_status tw_params_get(const tw_params *params, tw_str name, tw_tensor **out, tw_error *err) {
+  return make_tensor(out, err,
+                     [&] { return required(params, "params").params.get(checked_text(name)); });
+}
+
+tw_status tw_params_set(tw_params *params, tw_str name, const tw_view *value, tw_error *err) {
+  return guard(err, [&] {
+    required(params, "params").params.set(checked_text(name), required_view(value, "value"));
+  });
+}
+
+tw_status tw_params_pop(tw_params *params, tw_str name, tw_tensor **out, tw_error *err) {
+  return make_tensor(out, err, [&] {
+    required(out, "out");  // before anything is removed
+    return required(params, "params").params.pop(checked_text(name));
+  });
+}
+
+tw_status tw_params_delete(tw_params *params, tw_str name, tw_error *err) {
+  return guard(err, [&] { required(params, "params").params.remove(checked_text(name)); });
+}
+
+tw_status tw_params_iterate(const tw_params *params, tw_visit_fn visit, void *context,
+                            tw_error *err) {
+  return guard(err, [&] {
+    required(visit, "visit");
+    required(params, "params").params.iterate([&](const std::string &name, const Tensor &value) {
+      const std::unique_ptr<tw_tensor, decltype(&tw_tensor_release)> handle(new tw_tensor{value},
+                                                                            tw_tensor_release);
+      call_back("the visitor",
+                [&](tw_error *inner) { return visit(context, to_str(name), handle.get(), inner); });
+    });
+  });
+}

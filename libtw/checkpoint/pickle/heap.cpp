@@ -1,0 +1,102 @@
+#include "checkpoint/pickle/heap.h"
+
+#include <algorithm>
+#include <functional>
+#include <new>
+
+namespace tw::pickle {
+namespace {
+
+constexpr size_t kLargeBlock = 32 << 10;
+constexpr size_t kDoublings = 6;  // chunks grow from 64 KiB to 4 MiB
+
+}  // namespace
+
+void *Heap::take(size_t size) {
+  size = (size + 7) & ~size_t{7};
+  if (size >= kLargeBlock) {
+    budget_.spend(static_cast<int64_t>(size));
+    Bytes block = allocate(static_cast<int64_t>(size));
+    return large_.emplace(block.data, block).first->second.data;
+  }
+  if (size > left_) {
+    const size_t chunk = 2 * kLargeBlock << std::min(chunks_.size(), kDoublings);
+    budget_.spend(static_cast<int64_t>(chunk));
+    next_ = chunks_.emplace_back(allocate(static_cast<int64_t>(chunk))).data;
+    left_ = chunk;
+  }
+  left_ -= size;
+  return std::exchange(next_, next_ + size);
+}
+
+template <class T>
+T *Heap::node() {
+  if (node_count_ == UINT32_MAX) fail(TW_ERR_LIMIT, "its pickle holds too many containers");
+  T *made = new (take(sizeof(T))) T;
+  made->id = node_count_++;
+  return made;
+}
+
+Value Heap::text(Kind kind, std::string_view text) {
+  if (text.empty()) return {kind, ""};
+  auto *chars = static_cast<char *>(take(text.size()));
+  std::ranges::copy(text, chars);
+  return {kind, std::string_view(chars, text.size())};
+}
+
+Value Heap::container(Kind kind, Values items) {
+  Node *made = node<Node>();
+  append(made->items, items);
+  return {kind, made};
+}
+
+Value Heap::global(std::string_view module, std::string_view name) {
+  return Value(new (take(sizeof(Global))) Global{text(Kind::String, module).text(),
+                                                 text(Kind::String, name).text(), global_count_++});
+}
+
+Value Heap::object(Object::Form form, Value callable, Value args) {
+  Object *made = node<Object>();
+  made->form = form;
+  made->callable = callable;
+  made->args = args;
+  const Value value(Kind::Object, made);
+  append(objects_, value);
+  return value;
+}
+
+void Heap::grow(Array &array, size_t more) {
+  const size_t capacity = std::max(array.size + more, size_t{array.capacity} * 3 / 2);
+  if (capacity > UINT32_MAX) fail(TW_ERR_LIMIT, "a container in its pickle has too many items");
+  const Array grown{static_cast<Value *>(take(capacity * sizeof(Value))), array.size,
+                    static_cast<uint32_t>(capacity)};
+  std::ranges::copy(array.values(), grown.data);
+  release(array);
+  array = grown;
+}
+
+void Heap::append(Array &array, Values values) {
+  if (values.size() > array.capacity - array.size) grow(array, values.size());
+  std::ranges::copy(values, array.data + array.size);
+  array.size += static_cast<uint32_t>(values.size());
+}
+
+void Heap::release(Array &array) {
+  if (array.capacity * sizeof(Value) >= kLargeBlock) {
+    budget_.refund(large_.extract(array.data).mapped().size);
+  }
+  array = {};
+}
+
+Bytes Heap::share(std::string_view text) const {
+  const auto *start = reinterpret_cast<const std::byte *>(text.data());
+  const std::less<const std::byte *> before;
+  for (const Bytes &bytes : kept_) {
+    if (!before(start, bytes.data) && before(start, bytes.data + bytes.size)) {
+      return bytes.slice(start - bytes.data, std::ssize(text));
+    }
+  }
+  return copy_of(text);
+}
+
+}  // namespace tw::pickle

@@ -1,0 +1,62 @@
+// The memory of a decoded pickle: counted against a budget, and freed all at once, so that cycles
+// and deep nesting cost nothing to tear down.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "checkpoint/limits.h"
+#include "checkpoint/pickle/value.h"
+#include "core/bytes.h"
+
+namespace tw::pickle {
+
+class Heap {
+ public:
+  // Text from this size on is likely an array's data. It stays in the file, untouched until needed.
+  static constexpr size_t kLongText = 64 << 10;
+
+  explicit Heap(int64_t max_bytes) : budget_(max_bytes) {}
+
+  Budget &budget() { return budget_; }
+  const Budget &budget() const { return budget_; }
+  uint32_t node_count() const { return node_count_; }
+  uint32_t global_count() const { return global_count_; }
+  // In the order that they were made.
+  Values objects() const { return objects_.values(); }
+
+  // Copies the text.
+  Value text(Kind kind, std::string_view text);
+  Value container(Kind kind, Values items = {});
+  Value global(std::string_view module, std::string_view name);
+  Value object(Object::Form form, Value callable, Value args);
+
+  // `values` must not lie in `array`.
+  void append(Array &array, Values values);
+  void append(Array &array, Value value) {
+    if (array.size == array.capacity) grow(array, 1);
+    array.data[array.size++] = value;
+  }
+  void release(Array &array);
+
+  // Keeps memory that long text points into.
+  void keep(const Bytes &bytes) { kept_.push_back(bytes); }
+  // The kept memory that holds `text`, or else a copy of it.
+  Bytes share(std::string_view text) const;
+
+ private:
+  void *take(size_t size);
+  void grow(Array &array, size_t more);
+  template <class T>
+  T *node();
+
+  Budget budget_;
+  std::vector<Bytes> chunks_, kept_;
+  std::unordered_map<const void *, Bytes> large_;  // apart, so that a grown array can be freed
+  std::byte *next_ = nullptr;
+  size_t left_ = 0;
+  uint32_t node_count_ = 0, global_count_ = 0;
+  Array objects_;
+};
+
+}  // namespace tw::pickle

@@ -1,0 +1,27 @@
+// The encodings of numbers and strings inside a pickle. Each gives nothing for malformed input.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "checkpoint/pickle/heap.h"
+
+namespace tw::pickle {
+
+// An Int or a BigInt. A number too long for Python itself to print becomes an opaque object.
+Value integer_from_bytes(std::string_view twos_complement, Heap &heap);
+std::optional<Value> integer_from_decimal(std::string_view digits, Heap &heap);
+
+std::optional<double> float_from_decimal(std::string_view text);
+
+// The repr() of a Python 2 string, quotes included, as bytes.
+std::optional<std::string> unquote_string(std::string_view repr);
+
+// Python's raw-unicode-escape, as UTF-8.
+std::optional<std::string> unescape_unicode(std::string_view escaped);
+
+// The bytes that the characters of a Kind::Latin1 stand for.
+std::optional<Bytes> decode_latin1(std::string_view utf8);
+
+}  // namespace tw::pickle

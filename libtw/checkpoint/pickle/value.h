@@ -1,0 +1,129 @@
+// What a pickle holds, as plain data. A class, a call and an instance are inert records.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace tw::pickle {
+
+enum class Kind : uint8_t {
+  Absent,  // no value at all, which is not None
+  None,
+  Bool,
+  Int,
+  Float,
+  // Those with text().
+  BigInt,   // in decimal
+  String,   // UTF-8, checked only if it is short: see Heap::kLongText
+  String2,  // Python 2's str, which may be text or bytes
+  Bytes,
+  ByteArray,
+  Latin1,  // bytes, still written as the UTF-8 of their Latin-1 characters
+  // Those with a node().
+  Tuple,
+  List,
+  Dict,  // keys and values alternate
+  Set,
+  FrozenSet,
+  Object,
+  Global,
+  // A number that means something to whoever interprets the pickle. The machine makes none.
+  Foreign,
+};
+
+struct Node;
+struct Object;
+struct Global;
+
+// Two words, copied freely. What it points to lives in a Heap.
+class Value {
+ public:
+  constexpr Value() = default;
+  static Value none() { return {Kind::None, 0}; }
+  static Value boolean(bool value) { return {Kind::Bool, value}; }
+  static Value of(int64_t value) { return {Kind::Int, value}; }
+  static Value foreign(size_t number) { return {Kind::Foreign, static_cast<int64_t>(number)}; }
+  explicit Value(double value) : header_(tag(Kind::Float)), real_(value) {}
+  Value(Kind kind, std::string_view text)
+      : header_(tag(kind) | text.size() << 8), chars_(text.data()) {}
+  Value(Kind kind, Node *node) : header_(tag(kind)), node_(node) {}
+  explicit Value(const Global *global) : header_(tag(Kind::Global)), global_(global) {}
+
+  Kind kind() const { return static_cast<Kind>(header_ & 0xFF); }
+  bool is(Kind kind) const { return this->kind() == kind; }
+  bool present() const { return !is(Kind::Absent); }
+  bool is_text() const { return is(Kind::String) || is(Kind::String2); }
+  bool is_text(std::string_view expected) const { return is_text() && text() == expected; }
+  bool is_bytes() const { return kind() >= Kind::String2 && kind() <= Kind::Latin1; }
+  bool has_node() const { return kind() >= Kind::Tuple && kind() <= Kind::Object; }
+
+  // Each is for the kinds that have it.
+  int64_t integer() const { return integer_; }
+  double real() const { return real_; }
+  std::string_view text() const { return {chars_, header_ >> 8}; }
+  Node &node() const { return *node_; }
+  Object &object() const;
+  const Global &global() const { return *global_; }
+
+ private:
+  Value(Kind kind, int64_t integer) : header_(tag(kind)), integer_(integer) {}
+  Value(Kind kind, int integer) : Value(kind, int64_t{integer}) {}
+  static constexpr uint64_t tag(Kind kind) { return static_cast<uint64_t>(kind); }
+
+  uint64_t header_ = 0;  // the kind, and above it the size of the text
+  union {
+    int64_t integer_ = 0;
+    double real_;
+    const char *chars_;
+    Node *node_;
+    const Global *global_;
+  };
+};
+
+using Values = std::span<const Value>;
+
+// An array that grows through Heap::append().
+struct Array {
+  Value *data = nullptr;
+  uint32_t size = 0, capacity = 0;
+
+  Values values() const { return {data, size}; }
+};
+
+struct Node {
+  Array items{};
+  uint32_t id = 0;  // from 0 up in each heap, for tables beside it
+};
+
+struct Global {
+  std::string_view module, name;
+  uint32_t id = 0;  // from 0 up in each heap
+};
+
+// What Python would have made by calling something. `items` holds what was appended to it.
+struct Object : Node {
+  enum class Form : uint8_t { Call, Instance, PersistentId };
+  // An interpreter's finding: that this is a container with nothing to it but its items or entries,
+  // or a value whose fields are only bookkeeping.
+  enum class Role : uint8_t { Unknown, Mapping, Sequence, Opaque };
+
+  Form form = Form::Call;
+  Role role = Role::Unknown;
+  Value callable{};
+  Value args{};  // a tuple, or the persistent id
+  Value kwargs{};
+  Value state{};
+  Array entries{};  // keys and values that were assigned, alternating
+  Value meaning{};  // what an interpreter found that the object stands for
+};
+
+inline Object &Value::object() const { return static_cast<Object &>(*node_); }
+
+// The value, or what it stands for.
+inline Value meaning(Value value) {
+  return value.is(Kind::Object) && value.object().meaning.present() ? value.object().meaning
+                                                                    : value;
+}
+
+}  // namespace tw::pickle

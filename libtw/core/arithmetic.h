@@ -1,0 +1,40 @@
+// Integer arithmetic that reports overflow, for sizes that come from outside.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+
+namespace tw {
+
+// An int64_t that remembers whether any step on the way to it overflowed.
+class Checked {
+ public:
+  Checked(int64_t value) : value_(value) {}
+
+  bool ok() const { return ok_; }
+  int64_t value() const { return value_; }
+  bool at_most(int64_t bound) const { return ok_ && value_ <= bound; }
+
+  friend Checked operator+(Checked a, Checked b) {
+    a.ok_ = !__builtin_add_overflow(a.value_, b.value_, &a.value_) && a.ok_ && b.ok_;
+    return a;
+  }
+  friend Checked operator-(Checked a, Checked b) {
+    a.ok_ = !__builtin_sub_overflow(a.value_, b.value_, &a.value_) && a.ok_ && b.ok_;
+    return a;
+  }
+  friend Checked operator*(Checked a, Checked b) {
+    a.ok_ = !__builtin_mul_overflow(a.value_, b.value_, &a.value_) && a.ok_ && b.ok_;
+    return a;
+  }
+
+ private:
+  int64_t value_;
+  bool ok_ = true;
+};
+
+// For a >= 0 and b > 0.
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0); }
+constexpr int64_t round_up(int64_t a, int64_t b) { return ceil_div(a, b) * b; }
+
+}  // namespace tw

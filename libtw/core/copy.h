@@ -1,0 +1,12 @@
+// Copying between views of any strides and dtypes.
+#pragma once
+
+#include "core/view.h"
+
+namespace tw {
+
+// Checks both views, then converts each element of `source` into `destination`. They may overlap,
+// and need no alignment. A large copy is shared among at most `max_threads`, if that is positive.
+void copy(const View &source, const View &destination, int max_threads = 0);
+
+}  // namespace tw

@@ -1,0 +1,95 @@
+// A shape or its strides.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "core/error.h"
+
+namespace tw {
+
+// Up to TW_MAX_DIMS integers. The usual ranks need no allocation.
+class Dims {
+ public:
+  Dims() = default;
+  Dims(std::initializer_list<int64_t> values) : Dims(std::span(values.begin(), values.size())) {}
+  explicit Dims(std::span<const int64_t> values) {
+    for (const int64_t value : values) push_back(value);
+  }
+  static Dims filled(int count, int64_t value) {
+    Dims dims;
+    for (int i = 0; i < count; ++i) dims.push_back(value);
+    return dims;
+  }
+
+  Dims(const Dims &other) : Dims(other.span()) {}
+  Dims(Dims &&other) noexcept { swap(other); }
+  Dims &operator=(Dims other) noexcept {
+    swap(other);
+    return *this;
+  }
+
+  int size() const { return size_; }
+  bool empty() const { return size_ == 0; }
+  int64_t *begin() { return spilled_ ? spilled_.get() : inline_; }
+  int64_t *end() { return begin() + size_; }
+  const int64_t *begin() const { return spilled_ ? spilled_.get() : inline_; }
+  const int64_t *end() const { return begin() + size_; }
+  std::span<const int64_t> span() const { return {begin(), end()}; }
+  int64_t &operator[](int i) { return begin()[i]; }
+  int64_t operator[](int i) const { return begin()[i]; }
+  int64_t &back() { return end()[-1]; }
+  int64_t back() const { return end()[-1]; }
+
+  void push_back(int64_t value) {
+    if (size_ >= kInline) make_room();
+    begin()[size_++] = value;
+  }
+  int64_t pop_back() { return begin()[--size_]; }
+  void insert(int position, int64_t value) {
+    push_back(value);
+    std::rotate(begin() + position, end() - 1, end());
+  }
+  void erase(int position) {
+    std::copy(begin() + position + 1, end(), begin() + position);
+    --size_;
+  }
+
+  friend bool operator==(const Dims &a, const Dims &b) { return std::ranges::equal(a, b); }
+
+  // As Python prints a tuple.
+  friend void append_part(std::string &out, const Dims &dims) {
+    out += '(';
+    for (int i = 0; i < dims.size(); ++i) out += concat(i ? ", " : "", dims[i]);
+    out += dims.size() == 1 ? ",)" : ")";
+  }
+
+ private:
+  static constexpr int kInline = 5;
+  // A product turns a vector into a matrix, which takes one dimension more than its result has.
+  static constexpr int kCapacity = TW_MAX_DIMS + 1;
+
+  void make_room() {
+    if (size_ == kCapacity) fail(TW_ERR_SHAPE, "more than ", TW_MAX_DIMS, " dimensions");
+    if (spilled_) return;
+    spilled_ = std::make_unique<int64_t[]>(kCapacity);
+    std::ranges::copy(inline_, spilled_.get());
+  }
+
+  void swap(Dims &other) noexcept {
+    std::swap(size_, other.size_);
+    std::swap(inline_, other.inline_);
+    std::swap(spilled_, other.spilled_);
+  }
+
+  int size_ = 0;
+  int64_t inline_[kInline] = {};
+  std::unique_ptr<int64_t[]> spilled_;
+};
+
+}  // namespace tw

@@ -1,0 +1,34 @@
+// What is known about each dtype.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "tw.h"
+
+namespace tw {
+
+enum class DTypeKind { Unknown, Bool, Signed, Unsigned, Float, Complex, Packed };
+
+struct DTypeInfo {
+  tw_dtype dtype;
+  const char *name;  // torch's
+  int64_t size;
+  DTypeKind kind;
+  tw_dtype component;  // each half of a complex dtype; else the dtype itself
+};
+
+// Indexed by dtype.
+std::span<const DTypeInfo> all_dtypes();
+
+// `dtype` must be one of all_dtypes().
+inline const DTypeInfo &info(tw_dtype dtype) { return all_dtypes()[static_cast<size_t>(dtype)]; }
+
+// Throws unless `dtype`, which comes from a caller, is one that elements can have.
+void check_dtype(tw_dtype dtype);
+
+// TW_DTYPE_UNKNOWN if no dtype has that name.
+tw_dtype dtype_named(std::string_view name);
+
+}  // namespace tw

@@ -1,0 +1,61 @@
+// The one exception that libtw throws. The C boundary turns it into a status.
+#pragma once
+
+#include <concepts>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tw.h"
+
+namespace tw {
+
+class Error : public std::exception {
+ public:
+  Error(tw_status status, std::string message, int os_error = 0)
+      : status_(status), os_error_(os_error), message_(std::move(message)) {}
+
+  tw_status status() const { return status_; }
+  int os_error() const { return os_error_; }
+  const char *what() const noexcept override { return message_.c_str(); }
+
+ private:
+  tw_status status_;
+  int os_error_;
+  std::string message_;
+};
+
+inline void append_part(std::string &out, std::string_view text) { out += text; }
+void append_part(std::string &out, std::integral auto number) { out += std::to_string(number); }
+
+// Joins text, integers and whatever else has an append_part().
+template <class... Parts>
+std::string concat(const Parts &...parts) {
+  std::string out;
+  (append_part(out, parts), ...);
+  return out;
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(tw_status status, const Parts &...parts) {
+  throw Error(status, concat(parts...));
+}
+
+// Returns `body()`. If that fails, "`context()`: " goes in front of the message.
+template <class Context, class Body>
+decltype(auto) with_context(Context &&context, Body &&body) {
+  try {
+    return body();
+  } catch (const Error &error) {
+    const std::string prefix(context());
+    if (prefix.empty()) throw;
+    throw Error(error.status(), concat(prefix, ": ", error.what()), error.os_error());
+  } catch (const std::bad_alloc &) {
+    const std::string prefix(context());
+    if (prefix.empty()) throw;
+    fail(TW_ERR_MEMORY, prefix, ": out of memory");
+  }
+}
+
+}  // namespace tw

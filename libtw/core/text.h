@@ -1,0 +1,34 @@
+// UTF-8, and making text from a file safe to show.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tw {
+
+// Whether `text` is UTF-8. Python pickles lone surrogates as three bytes, so they may be allowed.
+bool is_utf8(std::string_view text, bool allow_surrogates = false);
+
+// Removes the first character of `text`, which must not be empty, and returns it. A byte that
+// starts no character is removed alone and gives kInvalidChar.
+inline constexpr char32_t kInvalidChar = 0xFFFFFFFF;
+char32_t take_char(std::string_view &text);
+
+void append_utf8(std::string &out, char32_t code);
+
+// Bytes as text: themselves if they are UTF-8, else read as Latin-1.
+std::string utf8_or_latin1(std::string_view bytes);
+
+// False for characters that show nothing or that steer a terminal or the direction of text.
+bool is_printable(char32_t code);
+
+// Appends Python's escape for a character: \n, \x1b, \u202e.
+void append_escape(std::string &out, char32_t code);
+
+// `text` with all that is not printable escaped, and its middle cut if it exceeds `max_bytes`.
+std::string printable(std::string_view text, size_t max_bytes);
+
+// A name for a message: printable, short and in quotes.
+std::string quote(std::string_view name);
+
+}  // namespace tw

@@ -1,0 +1,123 @@
+zlib = dependency('zlib', required: false)
+if not zlib.found()
+  error('libtw needs the headers of zlib: install zlib1g-dev (Debian, Ubuntu) or zlib-devel (Fedora)')
+endif
+tw_dependencies = [zlib, dependency('threads')]
+private_headers = include_directories('.')
+
+# Without contraction, a * b + c rounds the same wherever the compiler inlines it. Without traps, loops
+# that select between floats can be vectorised.
+tw_args = ['-ffp-contract=off', '-fno-trapping-math', '-Wconversion', '-Wno-sign-conversion', '-Wshadow']
+
+# Each instruction set is one file in gemm/cpu, and the flags that it needs.
+instruction_sets = {'portable': []}
+if host_machine.cpu_family() == 'x86_64'
+  instruction_sets += {
+    'avx2': ['-mavx2', '-mfma'],
+    'avx512': ['-mavx512f', '-mavx512dq', '-mavx512vl', '-mfma'],
+  }
+elif host_machine.cpu_family() == 'aarch64'
+  instruction_sets += {'neon': []}
+endif
+
+kernel_objects = []
+foreach name, flags : instruction_sets
+  kernel_objects += static_library(
+    'kernels_' + name,
+    'gemm/cpu' / name + '.cpp',
+    cpp_args: tw_args + flags,
+    include_directories: [public_headers, private_headers],
+    gnu_symbol_visibility: 'inlineshidden',
+    pic: true,
+  ).extract_all_objects(recursive: false)
+endforeach
+
+tw_static = static_library(
+  'tw',
+  'api/boundary.cpp',
+  'api/checkpoint.cpp',
+  'api/gemm.cpp',
+  'api/library.cpp',
+  'api/params.cpp',
+  'api/tensor.cpp',
+  'checkpoint/checkpoint.cpp',
+  'checkpoint/compression.cpp',
+  'checkpoint/decode.cpp',
+  'checkpoint/foreign_files.cpp',
+  'checkpoint/formats.cpp',
+  'checkpoint/interpreter.cpp',
+  'checkpoint/key_text.cpp',
+  'checkpoint/name_table.cpp',
+  'checkpoint/naming.cpp',
+  'checkpoint/pickle/heap.cpp',
+  'checkpoint/pickle/literals.cpp',
+  'checkpoint/pickle/machine.cpp',
+  'checkpoint/rules_numpy.cpp',
+  'checkpoint/rules_python.cpp',
+  'checkpoint/rules_torch.cpp',
+  'checkpoint/torch_legacy.cpp',
+  'checkpoint/torch_zip.cpp',
+  'checkpoint/zip.cpp',
+  'core/bytes.cpp',
+  'core/cgroup.cpp',
+  'core/convert.cpp',
+  'core/copy.cpp',
+  'core/cpu.cpp',
+  'core/dlpack.cpp',
+  'core/dtype.cpp',
+  'core/os_linux.cpp',
+  'core/storage.cpp',
+  'core/tensor.cpp',
+  'core/text.cpp',
+  'core/thread_pool.cpp',
+  'core/view.cpp',
+  'gemm/driver.cpp',
+  'gemm/gemm.cpp',
+  'gemm/kernel.cpp',
+  'gemm/linear.cpp',
+  'gemm/operands.cpp',
+  'gemm/plan.cpp',
+  'params/params.cpp',
+  objects: kernel_objects,
+  cpp_args: tw_args + ['-DTW_VERSION="@0@"'.format(meson.project_version())],
+  include_directories: [public_headers, private_headers],
+  dependencies: tw_dependencies,
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+  install: true,
+  install_dir: lib_dir,
+  install_tag: 'runtime',
+)
+
+# The soversion never changes, since no release breaks the ABI. The library is never unloaded, since
+# its workers may be running its code.
+tw_shared = shared_library(
+  'tw',
+  link_whole: tw_static,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-z,nodelete'],
+  link_depends: 'exports.map',
+  link_language: 'cpp',
+  dependencies: tw_dependencies,
+  soversion: '0',
+  install: true,
+  install_dir: lib_dir,
+)
+
+# These name the files, since a wheel can't hold the libtw.so link.
+foreach name, libs : {
+  'tw': '-L${libdir} -Wl,-rpath,${libdir} -l:libtw.so.0',
+  'tw-static': '-L${libdir} -l:libtw.a -lstdc++ -lz -lm -pthread',
+}
+  configure_file(
+    input: 'tw.pc.in',
+    output: name + '.pc',
+    configuration: {
+      'NAME': name,
+      'VERSION': meson.project_version(),
+      'LIB_TO_INCLUDE': lib_to_include,
+      'LIBS': libs,
+    },
+    install_dir: lib_dir / 'pkgconfig',
+    install_tag: 'runtime',
+  )
+endforeach

@@ -1,0 +1,92 @@
+#include "params/params.h"
+
+#include "core/text.h"
+
+namespace tw {
+namespace {
+
+Tensor or_not_found(std::optional<Tensor> value, std::string_view name) {
+  if (!value) fail(TW_ERR_NOT_FOUND, "there is no parameter named ", quote(name));
+  return std::move(*value);
+}
+
+}  // namespace
+
+Params::Params(tw_dtype dtype) : dtype_(dtype) {
+  check_dtype(dtype);
+  if (dtype != TW_FLOAT32 && dtype != TW_FLOAT64) {
+    fail(TW_ERR_DTYPE, "parameters are float32 or float64, not ", info(dtype).name);
+  }
+}
+
+void Params::load(const Checkpoint &checkpoint,
+                  const std::function<std::string(std::string_view)> &rename) {
+  // The names come first, so that a clash is found before any time goes into converting.
+  NameTable names;
+  for (size_t i = 0; i < checkpoint.count(); ++i) {
+    const auto [first, added] = names.insert(rename(checkpoint.name(i)));
+    if (!added) {
+      fail(TW_ERR_ARGUMENT, checkpoint.name(), ": the tensors ", quote(checkpoint.name(first)),
+           " and ", quote(checkpoint.name(i)), " are both mapped to ", quote(names[first]));
+    }
+  }
+  std::list<Entry> loaded;
+  for (size_t i = 0; i < checkpoint.count(); ++i) {
+    loaded.push_back({std::string(names[i]), checkpoint.tensor(i).converted(dtype_)});
+  }
+  merge(std::move(loaded));
+}
+
+void Params::merge(std::list<Entry> entries) {
+  const std::lock_guard lock(mutex_);
+  while (!entries.empty()) {
+    const auto [place, added] = by_name_.try_emplace(entries.front().name, entries.begin());
+    if (added) {
+      entries_.splice(entries_.end(), entries, entries.begin());
+    } else {
+      place->second->value = std::move(entries.front().value);
+      entries.pop_front();
+    }
+  }
+}
+
+size_t Params::count() const {
+  const std::lock_guard lock(mutex_);
+  return entries_.size();
+}
+
+std::optional<Tensor> Params::find(std::string_view name) const {
+  const std::lock_guard lock(mutex_);
+  const auto place = by_name_.find(name);
+  return place == by_name_.end() ? std::nullopt : std::optional(place->second->value);
+}
+
+std::optional<Tensor> Params::take(std::string_view name) {
+  const std::lock_guard lock(mutex_);
+  const auto place = by_name_.extract(name);
+  if (!place) return std::nullopt;
+  Tensor value = std::move(place.mapped()->value);
+  entries_.erase(place.mapped());
+  return value;
+}
+
+Tensor Params::get(std::string_view name) const { return or_not_found(find(name), name); }
+Tensor Params::pop(std::string_view name) { return or_not_found(take(name), name); }
+void Params::remove(std::string_view name) { take(name); }
+
+void Params::set(std::string_view name, const View &value) {
+  merge({{std::string(name), Tensor::copy_of(value, dtype_)}});
+}
+
+void Params::iterate(const std::function<void(const std::string &, const Tensor &)> &visit) const {
+  std::vector<std::string> names;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Entry &entry : entries_) names.push_back(entry.name);
+  }
+  for (const std::string &name : names) {
+    if (const std::optional<Tensor> value = find(name)) visit(name, *value);
+  }
+}
+
+}  // namespace tw
