@@ -1,0 +1,44 @@
+ffi_source = custom_target(
+  input: ['native/generate_ffi.py', '../include/tw.h', 'native/products.h'],
+  output: '_ffi.c',
+  command: [python, '@INPUT0@', '@OUTPUT@', '@INPUT1@', '@INPUT2@'],
+)
+
+extension = {
+  'include_directories': [public_headers, include_directories('native')],
+  'link_with': tw_shared,
+  'limited_api': '3.11',
+  'install': true,
+  'install_rpath': '$ORIGIN/lib',
+  'subdir': 'tw',
+}
+# cffi's output is not strict ISO C.
+python.extension_module(
+  '_ffi',
+  ffi_source,
+  'native/products.c',
+  override_options: ['warning_level=1'],
+  kwargs: extension,
+)
+python.extension_module('_glue', 'native/glue.c', 'native/exchange.c', kwargs: extension)
+
+python.install_sources(
+  'tw/__init__.py',
+  'tw/__main__.py',
+  'tw/_arrays.py',
+  'tw/_checkpoint.py',
+  'tw/_cli/__init__.py',
+  'tw/_cli/config.py',
+  'tw/_cli/inspect.py',
+  'tw/_cli/terminal.py',
+  'tw/_dtypes.py',
+  'tw/_errors.py',
+  'tw/_ffi.pyi',
+  'tw/_gemm.py',
+  'tw/_glue.pyi',
+  'tw/_native.py',
+  'tw/_params.py',
+  'tw/_tensor.py',
+  'tw/py.typed',
+  preserve_path: true,
+)

@@ -1,0 +1,34 @@
+"""PyTorch checkpoints and fast matrix products, without PyTorch."""
+
+from tw._checkpoint import Checkpoint, open
+from tw._dtypes import DType
+from tw._errors import Error, FormatError, LimitError, UnsupportedError
+from tw._gemm import Linear, cpu_kernels, get_num_threads, matmul, set_num_threads
+from tw._native import VERSION
+from tw._params import ParamsProvider
+from tw._tensor import Tensor, from_dlpack
+
+__version__: str = VERSION
+del VERSION
+
+__all__ = [
+    "Checkpoint",
+    "DType",
+    "Error",
+    "FormatError",
+    "LimitError",
+    "Linear",
+    "ParamsProvider",
+    "Tensor",
+    "UnsupportedError",
+    "cpu_kernels",
+    "from_dlpack",
+    "get_num_threads",
+    "matmul",
+    "open",
+    "set_num_threads",
+]
+
+# Tracebacks and pickles then use the public names, and the private modules are free to change.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,5 @@
+import sys
+
+from tw._cli import main
+
+sys.exit(main())

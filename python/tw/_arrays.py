@@ -1,0 +1,174 @@
+"""Sharing memory with NumPy, torch and other DLPack libraries.
+
+None of them is imported until one of its arrays is asked for.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tw import _glue
+from tw._dtypes import BY_CODE, DType, code_of
+from tw._errors import DTypeError, InvalidTypeError, InvalidValueError, UnsupportedError
+from tw._ffi import ffi, lib
+from tw._glue import Handle
+from tw._native import CData, call
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import NDArray
+
+H = TypeVar("H", bound=Handle)
+
+
+def pointer(handle: Handle) -> CData:
+    """The ``tw_tensor *``, which is valid for as long as the handle."""
+    return ffi.cast("tw_tensor *", handle._address)
+
+
+def view(handle: Handle) -> CData:
+    """A ``tw_view *`` with its data, which is valid for as long as the handle."""
+    result = ffi.new("tw_view *")
+    call(lib.tw_tensor_data, pointer(handle), result)
+    return result
+
+
+def is_torch(value: object) -> bool:
+    module = sys.modules.get("torch")
+    return module is not None and isinstance(value, module.Tensor)
+
+
+def is_numpy(value: object) -> bool:
+    module = sys.modules.get("numpy")
+    return module is not None and isinstance(value, module.ndarray | module.generic)
+
+
+def _is_raw(dtype: DType) -> bool:
+    """Whether neither NumPy nor DLPack has the dtype, so that it travels as unsigned integers."""
+    return dtype.startswith("bits")
+
+
+def wrap(cls: type[H], source: Any, *, may_copy: bool = True) -> H:
+    """Share the memory of an array. One that no view can describe is copied, if that is allowed."""
+    if isinstance(source, Handle):
+        return _glue.adopt(cls, int(ffi.cast("uintptr_t", lib.tw_tensor_retain(pointer(source)))))
+    if (wrapped := _glue.wrap_buffer(cls, source)) is not None:
+        return wrapped
+    if is_torch(source):
+        return _wrap_torch(cls, source, may_copy)
+    if is_numpy(source):
+        return _wrap_odd_array(cls, source, may_copy)
+    if hasattr(source, "__dlpack__"):
+        try:
+            capsule = source.__dlpack__(max_version=(1, 1))
+        except TypeError:  # a library from before DLPack 1.0
+            capsule = source.__dlpack__()
+        return _glue.from_capsule(cls, capsule)
+    raise InvalidTypeError(
+        f"expected a tw, NumPy or torch tensor, or one with DLPack, not {type(source).__name__}"
+    )
+
+
+def _refuse_copy(why: str) -> InvalidValueError:
+    return InvalidValueError(f"can't write into an array that {why}; pass a plain contiguous one")
+
+
+def _wrap_torch(cls: type[H], tensor: torch.Tensor, may_copy: bool) -> H:
+    import torch
+
+    if tensor.is_neg() or tensor.is_conj():  # DLPack would drop these bits
+        if not may_copy:
+            raise _refuse_copy("is lazily negated or conjugated")
+        tensor = tensor.resolve_neg().resolve_conj()
+    try:
+        dtype = DType(tensor.dtype)
+        if _is_raw(dtype):
+            raw = tensor.detach().view(getattr(torch, f"uint{8 * dtype.itemsize}")).numpy()
+            return _reinterpret(cls, raw, dtype)
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            raise BufferError(f"a {type(tensor).__name__} has no memory of its own")
+        capsule = torch.utils.dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
+    except (BufferError, RuntimeError) as error:
+        reason = str(error).splitlines()[0]
+        raise UnsupportedError(
+            f"only a dense torch tensor with data can be used: {reason}"
+        ) from None
+    return _glue.from_capsule(cls, capsule)
+
+
+def _wrap_odd_array(cls: type[H], array: Any, may_copy: bool) -> H:
+    """Wrap what has no usable buffer: ml_dtypes, swapped bytes, or strides within an item."""
+    import numpy
+
+    array = numpy.asarray(array)
+    native = array.dtype.newbyteorder("=")
+    dtype = DType(native)
+    if not array.dtype.isnative or any(stride % array.itemsize for stride in array.strides):
+        if not may_copy:
+            raise _refuse_copy("is byte-swapped, or has strides within an element")
+        array = array.astype(native, order="C")
+    return _reinterpret(cls, array.view(f"V{array.itemsize}"), dtype)
+
+
+def _reinterpret(cls: type[H], array: NDArray[Any], dtype: DType) -> H:
+    wrapped = _glue.wrap_buffer(cls, array, code_of(dtype))
+    if wrapped is None:
+        raise UnsupportedError(f"can't share the memory of this {dtype} array")
+    return wrapped
+
+
+class _Memory:
+    """Shows NumPy a tensor's elements as raw items, and keeps them alive."""
+
+    def __init__(self, handle: Handle, data: int, itemsize: int) -> None:
+        self._handle = handle
+        # The stride of a dimension that is never stepped along may be too large for NumPy.
+        strides = [stride if abs(stride) < 1 << 58 else 0 for stride in handle.strides]
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (data, handle._read_only),
+            "typestr": f"|V{itemsize}",
+            "shape": handle.shape,
+            "strides": tuple(stride * itemsize for stride in strides),
+        }
+
+
+def _numpy_type(dtype: DType) -> Any:
+    import numpy
+
+    if _is_raw(dtype) or dtype == "float4_e2m1fn_x2":
+        return numpy.dtype(f"u{dtype.itemsize}")
+    if not dtype.startswith(("bfloat", "float8", "complex32")):
+        return numpy.dtype(str(dtype))
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, dtype):
+        raise DTypeError(f"NumPy and ml_dtypes have no {dtype}; convert it first, with to()")
+    return getattr(ml_dtypes, dtype)
+
+
+def to_numpy(handle: Handle) -> NDArray[Any]:
+    import numpy
+
+    data = int(ffi.cast("uintptr_t", view(handle).data))
+    if handle._device[0] != lib.TW_DEVICE_CPU:
+        raise UnsupportedError("NumPy can't use a tensor on a GPU; move it to the CPU first")
+    dtype = BY_CODE[handle._dtype_code]
+    if 0 in handle.shape:
+        return numpy.empty(handle.shape, _numpy_type(dtype))
+    array: NDArray[Any] = numpy.asarray(_Memory(handle, data, dtype.itemsize))
+    return array.view(_numpy_type(dtype))
+
+
+def to_torch(handle: Handle) -> torch.Tensor:
+    """The handle must be writable and have no negative stride."""
+    try:
+        import torch
+    except ImportError as error:
+        raise ImportError("Tensor.torch() needs PyTorch: pip install torch") from error
+
+    dtype = BY_CODE[handle._dtype_code]
+    if _is_raw(dtype):
+        return torch.from_numpy(to_numpy(handle)).view(getattr(torch, dtype))
+    return torch.from_dlpack(_glue.to_capsule(handle, False))

@@ -1,0 +1,34 @@
+"""The ``tw`` command."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+import tw
+from tw._cli import config, inspect
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="tw", description=tw.__doc__)
+    parser.add_argument("--version", action="version", version=f"libtw {tw.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, module in {"inspect": inspect, "config": config}.items():
+        summary = (module.__doc__ or "").strip()
+        command = commands.add_parser(name, help=summary, description=summary)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run, parser=command)
+    args = parser.parse_args(argv)
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        args.run(args)
+        sys.stdout.flush()
+    except tw.Error as error:
+        print(f"tw: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # as in `tw inspect model.pt | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

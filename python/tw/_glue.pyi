@@ -1,0 +1,44 @@
+from typing import TypeVar
+
+class Handle:
+    """Owns one reference to a ``tw_tensor``."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The size of each dimension."""
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The step along each dimension, in elements."""
+
+    @property
+    def _address(self) -> int: ...
+    @property
+    def _dtype_code(self) -> int: ...
+    @property
+    def _device(self) -> tuple[int, int]: ...
+    @property
+    def _read_only(self) -> bool: ...
+
+_H = TypeVar("_H", bound=Handle)
+
+def adopt(cls: type[_H], address: int, /) -> _H:
+    """Take over the ``tw_tensor`` at an address."""
+
+def wrap_buffer(cls: type[_H], source: object, dtype_code: int = 0, /) -> _H | None:
+    """Share an object's buffer, or return None if it has none that a view can describe."""
+
+def from_capsule(cls: type[_H], capsule: object, /) -> _H:
+    """Consume a DLPack capsule of either version."""
+
+def to_capsule(handle: Handle, versioned: bool, /) -> object:
+    """Share a tensor through a DLPack capsule."""
+
+def read_bytes(handle: Handle, /) -> bytes:
+    """Copy the elements, in C order."""
+
+def names(checkpoint_address: int, /) -> list[str]:
+    """List a checkpoint's names."""
+
+def tensors(checkpoint_address: int, cls: type[_H], /) -> list[_H]:
+    """List a checkpoint's tensors."""

@@ -1,0 +1,259 @@
+"""The tensor view."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
+
+from tw import _arrays, _glue
+from tw._dtypes import BY_CODE, DType, DTypeLike, code_of
+from tw._errors import (
+    ExportError,
+    InvalidTypeError,
+    InvalidValueError,
+    OutOfMemoryError,
+    OutOfRangeError,
+)
+from tw._ffi import ffi, lib
+from tw._native import address, call, create, integer
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor as TorchTensor
+
+Index: TypeAlias = SupportsIndex | slice | EllipsisType | None
+Sizes: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+_INT64_MAX = (1 << 63) - 1
+_DLPACK_DEVICES = {lib.TW_DEVICE_CPU: 1, lib.TW_DEVICE_CUDA: 2}
+
+
+class Tensor(_glue.Handle):
+    """A strided view of elements, which keeps their memory alive.
+
+    ``Tensor(array)`` shares the memory of a NumPy array, a torch tensor, or anything with DLPack
+    or the buffer protocol. A tensor from a checkpoint reads nothing until its elements are needed.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    def __new__(cls, array: object) -> Tensor:
+        return _arrays.wrap(cls, array)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        return BY_CODE[self._dtype_code]
+
+    @property
+    def device(self) -> str:
+        """Where the elements are: ``"cpu"``, or such as ``"cuda:0"``."""
+        kind, index = self._device
+        return "cpu" if kind == lib.TW_DEVICE_CPU else f"cuda:{index}"
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes that a contiguous copy takes."""
+        return self.size * self.dtype.itemsize
+
+    def __repr__(self) -> str:
+        device = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"tw.Tensor(shape={self.shape}, dtype={self.dtype}{device})"
+
+    # Views
+
+    def _derive(self, function: Callable[..., int], *args: object) -> Tensor:
+        return new_tensor(function, _arrays.pointer(self), *args)
+
+    def permute(self, *dims: Sizes) -> Tensor:
+        """Return a view with its dimensions in this order."""
+        return self._derive(lib.tw_tensor_permute, *_counted(dims))
+
+    @property
+    def T(self) -> Tensor:
+        """A view with its dimensions reversed."""
+        return self.permute(reversed(range(self.ndim)))
+
+    def reshape(self, *shape: Sizes) -> Tensor:
+        """Return a view in another shape, of which one size may be -1.
+
+        It never copies. Where strides can't express the shape it raises; see ``contiguous()``.
+        """
+        return self._derive(lib.tw_tensor_reshape, *_counted(shape))
+
+    def expand(self, *shape: Sizes) -> Tensor:
+        """Return a view that repeats dimensions of size 1. A size of -1 is kept."""
+        return self._derive(lib.tw_tensor_expand, *_counted(shape))
+
+    def __getitem__(self, key: Index | tuple[Index, ...]) -> Tensor:
+        """Return a view, by integers, slices, ``...`` and ``None``."""
+        parts = key if isinstance(key, tuple) else (key,)
+        spare = self.ndim - sum(part is not None and part is not ... for part in parts)
+        if spare < 0 or sum(part is ... for part in parts) > 1:
+            raise OutOfRangeError(f"too many indices for a tensor of shape {self.shape}")
+        result, dim = self, 0
+        for part in parts:
+            if part is ...:
+                dim += spare
+            elif part is None:
+                result = result.reshape((*result.shape[:dim], 1, *result.shape[dim:]))
+                dim += 1
+            elif isinstance(part, slice):
+                result = result._derive(lib.tw_tensor_slice, dim, *_bounds(part))
+                dim += 1
+            elif isinstance(part, bool) or getattr(part, "ndim", 0) != 0:
+                raise InvalidTypeError("a mask or an array of indices gives no view; use numpy()")
+            else:
+                result = result._derive(lib.tw_tensor_index, dim, integer(part, "an index"))
+        return result
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise InvalidTypeError("a tensor of no dimensions has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    # Copies
+
+    def to(self, dtype: DTypeLike) -> Tensor:
+        """Return a contiguous copy in ``dtype``, with the bits that torch would give.
+
+        Unlike in torch, float64 is rounded only once, a value outside an integer's range becomes
+        the nearest one inside it (and NaN becomes 0), and dropping an imaginary part is an error.
+        """
+        return self._derive(lib.tw_tensor_convert, code_of(dtype))
+
+    def contiguous(self) -> Tensor:
+        """Return a copy in C order, in memory of its own, even if this tensor is in C order."""
+        return self.to(self.dtype)
+
+    def tobytes(self) -> bytes:
+        """Return the elements in C order, little-endian."""
+        call(lib.tw_tensor_data, _arrays.pointer(self), ffi.NULL)
+        try:
+            return _glue.read_bytes(self)
+        except MemoryError:
+            raise OutOfMemoryError(f"out of memory: can't allocate {self.nbytes} bytes") from None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Tensor._from_bytes, (self.tobytes(), str(self.dtype), self.shape)
+
+    @staticmethod
+    def _from_bytes(data: bytes, dtype: str, shape: tuple[int, ...]) -> Tensor:
+        """Stored pickles name this function, so its name and arguments must stay."""
+        result = empty(code_of(dtype), shape)
+        ffi.buffer(_arrays.view(result).data, result.nbytes)[:] = data
+        return result
+
+    def __bool__(self) -> bool:
+        return bool(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise InvalidValueError(f"a tensor of shape {self.shape} is not a single number")
+        return self.numpy().item()
+
+    # Other libraries
+
+    def numpy(self) -> NDArray[Any]:
+        """Return a NumPy array that shares the memory.
+
+        bfloat16 and the 8-bit floats have ml_dtypes' types, and packed dtypes unsigned integers.
+        """
+        return _arrays.to_numpy(self)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        array = self.numpy()
+        if dtype is None or array.dtype == dtype:
+            return array.copy() if copy else array
+        if copy is False:
+            raise InvalidValueError(f"can't convert {self.dtype} to {dtype} without a copy")
+        return array.astype(dtype)
+
+    def _has_negative_stride(self) -> bool:
+        return any(stride < 0 for stride in self.strides)
+
+    def torch(self) -> TorchTensor:
+        """Return a torch tensor that shares the memory.
+
+        torch can't represent read-only memory or negative strides, so those are copied.
+        """
+        must_copy = self._read_only or self._has_negative_stride()
+        return _arrays.to_torch(self.contiguous() if must_copy else self)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        kind, index = self._device
+        return _DLPACK_DEVICES[kind], index
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """Export a DLPack capsule.
+
+        torch writes to read-only memory and aborts on a negative stride, so such tensors are
+        copied. With ``copy=False``, the first kind is shared with its flag, and the second refused.
+        """
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            raise ExportError(f"can't move a tensor from {self.device} to the device {dl_device}")
+        versioned = max_version is not None and max_version[0] >= 1
+        if copy is False and (self._has_negative_stride() or (self._read_only and not versioned)):
+            raise ExportError("this tensor is read-only or has a negative stride, and needs a copy")
+        if copy is None:
+            copy = self._read_only or self._has_negative_stride()
+        return _glue.to_capsule(self.contiguous() if copy else self, versioned)
+
+
+def from_dlpack(array: object) -> Tensor:
+    """Return a tensor that shares the memory of any array with ``__dlpack__``, or of a capsule."""
+    if type(array).__name__ == "PyCapsule":
+        return _glue.from_capsule(Tensor, array)
+    return Tensor(array)
+
+
+def new_tensor(function: Callable[..., int], *args: object) -> Tensor:
+    """Call a function of libtw that makes a tensor."""
+    return _glue.adopt(Tensor, address(create("tw_tensor", function, *args)))
+
+
+def empty(dtype_code: int, shape: tuple[int, ...]) -> Tensor:
+    return new_tensor(lib.tw_tensor_empty, dtype_code, len(shape), shape)
+
+
+def _counted(given: tuple[Sizes, ...]) -> tuple[int, list[int]]:
+    """Take sizes as ``f(2, 3)`` or ``f((2, 3))``."""
+    sizes: Any = given[0] if len(given) == 1 and isinstance(given[0], Iterable) else given
+    values = [integer(size, "a size or a dimension") for size in sizes]
+    return len(values), values
+
+
+def _bounds(part: slice) -> tuple[int, int, int]:
+    step = 1 if part.step is None else integer(part.step, "a step")
+    far = _INT64_MAX if step > 0 else -_INT64_MAX
+    start = -far if part.start is None else integer(part.start, "an index")
+    stop = far if part.stop is None else integer(part.stop, "an index")
+    return start, stop, step
