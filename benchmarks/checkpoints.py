@@ -1,0 +1,92 @@
+"""Time opening checkpoints beside torch.load(mmap=True). docs/performance.md has the method."""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors.torch import load_file
+
+import tw
+from machine import cpu_name
+
+SUMMED = "h.0.mlp.c_fc.weight"
+SUM_WITH_TW = "import sys, tw; print(tw.open(sys.argv[1])[sys.argv[2]].numpy().sum())"
+SUM_WITH_TORCH = (
+    "import sys, torch; print(torch.load(sys.argv[1], mmap=True)[sys.argv[2]].sum().item())"
+)
+RESIDENT_GROWTH = """
+import os, sys, tw
+def resident():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+before = resident()
+checkpoint = tw.open(sys.argv[1])
+shapes = [(name, t.shape) for name, t in checkpoint.items()]
+print(resident() - before)
+"""
+
+
+def list_with_tw(path: Path) -> list[tuple[str, tuple[int, ...]]]:
+    with tw.open(path) as checkpoint:
+        return [(name, t.shape) for name, t in checkpoint.items()]
+
+
+def list_with_torch(path: Path) -> list[tuple[str, tuple[int, ...]]]:
+    return [(name, t.shape) for name, t in torch.load(path, mmap=True).items()]
+
+
+def python(program: str, *args: object) -> float:
+    command = [sys.executable, "-c", program, *map(str, args)]
+    return float(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def compare(
+    what: str, ours: Callable[[], object], theirs: Callable[[], object], rounds: int
+) -> None:
+    """The two take turns, so that neither runs from caches that it has just warmed."""
+    times: tuple[list[float], list[float]] = ([], [])
+    for _ in range(rounds):
+        for function, seconds in zip((ours, theirs), times, strict=True):
+            start = time.perf_counter()
+            function()
+            seconds.append(time.perf_counter() - start)
+    tw_ms, torch_ms = (1e3 * statistics.median(seconds) for seconds in times)
+    print(f"{what:<32}{tw_ms:10.2f}{torch_ms:10.2f}{torch_ms / tw_ms:10.1f}", flush=True)
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    print(cpu_name())
+    with tempfile.TemporaryDirectory() as folder:
+        gpt2, small = Path(folder, "gpt2.pt"), Path(folder, "small.pt")
+        weights = load_file(hf_hub_download("openai-community/gpt2", "model.safetensors"))
+        torch.save({name: tensor.clone() for name, tensor in weights.items()}, gpt2)
+        torch.save({f"layers.{i}.weight": torch.randn(4, 8) for i in range(20_000)}, small)
+
+        print(f"\n{'':<32}{'tw, ms':>10}{'torch, ms':>10}{'ratio':>10}")
+        for what, path, rounds in [("GPT-2", gpt2, 101), ("20,000 tensors", small, 9)]:
+            if list_with_tw(path) != list_with_torch(path):
+                sys.exit(f"the listings of {what} differ")
+            ours, theirs = partial(list_with_tw, path), partial(list_with_torch, path)
+            compare(f"open, list, close: {what}", ours, theirs, rounds)
+
+        sums = [partial(python, program, gpt2, SUMMED) for program in (SUM_WITH_TW, SUM_WITH_TORCH)]
+        exact = weights[SUMMED].double().sum().item()
+        if any(abs(total() - exact) > 1e-4 * abs(exact) for total in sums):
+            sys.exit("a sum is wrong")
+        compare("a process that sums one tensor", sums[0], sums[1], 11)
+        print(
+            f"\nopening GPT-2 adds {python(RESIDENT_GROWTH, gpt2) / 1e6:.1f} MB of resident memory"
+        )
+
+
+if __name__ == "__main__":
+    main()
