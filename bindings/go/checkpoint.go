@@ -1,0 +1,181 @@
+package tw
+
+// #include "shim.h"
+import "C"
+
+import (
+	"fmt"
+	"io/fs"
+	"math/big"
+	"strings"
+	"unsafe"
+)
+
+// A Checkpoint is the named tensors and the scalars of a file that torch.save wrote.
+type Checkpoint struct {
+	ptr  *C.tw_checkpoint
+	name string
+}
+
+// OpenOptions are settings for opening a checkpoint. Zero is the default for each.
+type OpenOptions struct {
+	// NoMmap reads a file into memory. A mapped one that is overwritten in place while its tensors are
+	// in use can crash the program.
+	NoMmap bool
+
+	// The limits that protect against hostile files. An error names the one that it met.
+	MaxDepth, MaxNameBytes, MaxPaths, MaxPickleBytes, MaxIndexBytes, MaxExpandedBytes uint64
+}
+
+// Open maps a checkpoint. It runs nothing in it, and reads no tensor's elements.
+func Open(path string) (*Checkpoint, error) { return OpenOptions{}.Open(path) }
+
+// OpenBytes opens a copy of a checkpoint's bytes.
+func OpenBytes(data []byte) (*Checkpoint, error) { return OpenOptions{}.OpenBytes(data) }
+
+// OpenFS opens a checkpoint in a file system, such as an embed.FS, by reading it into memory.
+func OpenFS(fsys fs.FS, name string) (*Checkpoint, error) { return OpenOptions{}.OpenFS(fsys, name) }
+
+// Open is the function Open, with these options.
+func (o OpenOptions) Open(path string) (*Checkpoint, error) {
+	if strings.ContainsRune(path, 0) {
+		return nil, errorf(ErrArgument, "the path %q holds a NUL", path)
+	}
+	return o.open(path, func(options *C.tw_open_options, out **C.tw_checkpoint, e *C.tw_error) C.tw_status {
+		return C.tw_checkpoint_open(options.name, options, out, e)
+	})
+}
+
+// OpenBytes is the function OpenBytes, with these options.
+func (o OpenOptions) OpenBytes(data []byte) (*Checkpoint, error) {
+	return o.openMemory("<memory>", data)
+}
+
+// OpenFS is the function OpenFS, with these options.
+func (o OpenOptions) OpenFS(fsys fs.FS, name string) (*Checkpoint, error) {
+	if fsys == nil {
+		return nil, errorf(ErrArgument, "the file system is nil")
+	}
+	data, err := fs.ReadFile(fsys, name)
+	if err != nil {
+		return nil, fmt.Errorf("tw: %w", err)
+	}
+	return o.openMemory(name, data)
+}
+
+func (o OpenOptions) openMemory(name string, data []byte) (*Checkpoint, error) {
+	return o.open(name, func(options *C.tw_open_options, out **C.tw_checkpoint, e *C.tw_error) C.tw_status {
+		return C.tw_checkpoint_open_memory(start(data), C.size_t(len(data)), nil, options, out, e)
+	})
+}
+
+func (o OpenOptions) open(name string, open func(*C.tw_open_options, **C.tw_checkpoint, *C.tw_error) C.tw_status) (*Checkpoint, error) {
+	options := C.tw_open_options{
+		size:               C.sizeof_tw_open_options,
+		name:               C.CString(name),
+		max_depth:          C.uint64_t(o.MaxDepth),
+		max_name_bytes:     C.uint64_t(o.MaxNameBytes),
+		max_paths:          C.uint64_t(o.MaxPaths),
+		max_pickle_bytes:   C.uint64_t(o.MaxPickleBytes),
+		max_index_bytes:    C.uint64_t(o.MaxIndexBytes),
+		max_expanded_bytes: C.uint64_t(o.MaxExpandedBytes),
+	}
+	defer C.free(unsafe.Pointer(options.name))
+	if o.NoMmap {
+		options.flags |= C.TW_OPEN_NO_MMAP
+	}
+	var ptr *C.tw_checkpoint
+	var e C.tw_error
+	if err := check(open(&options, &ptr, &e), &e); err != nil {
+		return nil, err
+	}
+	return &Checkpoint{ptr, name}, nil
+}
+
+func (c *Checkpoint) handle() *C.tw_checkpoint {
+	if c == nil {
+		return nil
+	}
+	return c.ptr
+}
+
+func (c *Checkpoint) checkOpen() error {
+	if c.handle() == nil {
+		return errorf(ErrClosed, "the checkpoint is nil or closed")
+	}
+	return nil
+}
+
+// Close frees the checkpoint. Tensors taken from it stay valid. The error is always nil.
+func (c *Checkpoint) Close() error {
+	if c.handle() != nil {
+		C.tw_checkpoint_close(c.ptr)
+		c.ptr = nil
+	}
+	return nil
+}
+
+// Format returns the container: "torch-zip" or "torch-legacy".
+func (c *Checkpoint) Format() string { return C.GoString(C.tw_checkpoint_format(c.handle())) }
+
+// Names returns the names of the tensors, in file order. They come from the file as they are, so
+// print them with %q.
+func (c *Checkpoint) Names() []string {
+	names := make([]string, C.tw_checkpoint_count(c.handle()))
+	for i := range names {
+		names[i] = goString(C.tw_checkpoint_name(c.ptr, C.size_t(i)))
+	}
+	return names
+}
+
+// Tensor returns the named tensor without reading or copying its elements. Close it when done. An
+// unknown name gives an error that matches ErrNotFound.
+func (c *Checkpoint) Tensor(name string) (*Tensor, error) {
+	if err := c.checkOpen(); err != nil {
+		return nil, err
+	}
+	return newTensor(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
+		return C.twgo_find(c.ptr, start([]byte(name)), C.size_t(len(name)), out, e)
+	})
+}
+
+// Warnings returns what in the file can't be read, or was left out.
+func (c *Checkpoint) Warnings() []string {
+	return stringsOf(func(i C.size_t) *C.char { return C.tw_checkpoint_warning(c.handle(), i) })
+}
+
+// Metadata returns the file's scalars, named as its tensors are. Each is nil, a bool, an int64, a
+// *big.Int if it is too large for that, a float64 or a string.
+func (c *Checkpoint) Metadata() (map[string]any, error) {
+	if err := c.checkOpen(); err != nil {
+		return nil, err
+	}
+	var scalars *C.tw_scalar
+	var count C.size_t
+	var e C.tw_error
+	if err := check(C.tw_checkpoint_metadata(c.ptr, &scalars, &count, &e), &e); err != nil {
+		return nil, err
+	}
+	metadata := make(map[string]any, count)
+	for _, scalar := range unsafe.Slice(scalars, count) {
+		metadata[goString(scalar.name)] = valueOf(scalar)
+	}
+	return metadata, nil
+}
+
+func valueOf(scalar C.tw_scalar) any {
+	switch scalar.kind {
+	case C.TW_SCALAR_BOOL:
+		return scalar.integer != 0
+	case C.TW_SCALAR_INT:
+		return int64(scalar.integer)
+	case C.TW_SCALAR_BIG_INT:
+		value, _ := new(big.Int).SetString(goString(scalar.text), 10)
+		return value
+	case C.TW_SCALAR_FLOAT:
+		return float64(scalar.real)
+	case C.TW_SCALAR_STRING:
+		return goString(scalar.text)
+	}
+	return nil
+}

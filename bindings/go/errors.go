@@ -1,0 +1,61 @@
+package tw
+
+// #include "shim.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+)
+
+// The kinds of error, for errors.Is. One from the operating system matches its syscall.Errno
+// instead, and so os.ErrNotExist for a missing file.
+var (
+	ErrArgument    = errors.New("tw: invalid argument")
+	ErrDType       = errors.New("tw: wrong dtype")
+	ErrShape       = errors.New("tw: wrong shape")
+	ErrIndex       = errors.New("tw: index out of range")
+	ErrNotFound    = errors.New("tw: no such tensor")
+	ErrFormat      = errors.New("tw: damaged file, or no checkpoint")
+	ErrUnsupported = errors.New("tw: unsupported")
+	ErrLimit       = errors.New("tw: past a limit")
+	ErrMemory      = errors.New("tw: out of memory")
+	ErrClosed      = errors.New("tw: already closed")
+)
+
+var kinds = map[C.tw_status]error{
+	C.TW_ERR_ARGUMENT:    ErrArgument,
+	C.TW_ERR_DTYPE:       ErrDType,
+	C.TW_ERR_SHAPE:       ErrShape,
+	C.TW_ERR_INDEX:       ErrIndex,
+	C.TW_ERR_NOT_FOUND:   ErrNotFound,
+	C.TW_ERR_FORMAT:      ErrFormat,
+	C.TW_ERR_UNSUPPORTED: ErrUnsupported,
+	C.TW_ERR_LIMIT:       ErrLimit,
+	C.TW_ERR_MEMORY:      ErrMemory,
+}
+
+// kindError has a message of its own, and matches its kind.
+type kindError struct {
+	kind    error
+	message string
+}
+
+func (e *kindError) Error() string { return "tw: " + e.message }
+func (e *kindError) Unwrap() error { return e.kind }
+
+func errorf(kind error, format string, args ...any) error {
+	return &kindError{kind, fmt.Sprintf(format, args...)}
+}
+
+func check(status C.tw_status, e *C.tw_error) error {
+	if status == C.TW_OK {
+		return nil
+	}
+	kind := kinds[status]
+	if status == C.TW_ERR_IO {
+		kind = syscall.Errno(e.os_error)
+	}
+	return &kindError{kind, C.GoString(&e.message[0])}
+}

@@ -1,0 +1,3 @@
+module libtw.invalid/tw
+
+go 1.19

@@ -1,0 +1,83 @@
+package tw
+
+import (
+	"errors"
+	"os"
+	"strings"
+	"testing"
+)
+
+func namesOf[T Float](p *ParamsProvider[T]) []string {
+	var names []string
+	p.Iterate(func(name string, _ []T) error {
+		names = append(names, name)
+		return nil
+	})
+	return names
+}
+
+func TestProviderWithNoHooks(t *testing.T) {
+	type weight float32
+	var p ParamsProvider[weight]
+	equal(t, p.Get("steps"), []weight(nil))
+	equal(t, p.Pop("steps"), []weight(nil))
+	equal(t, p.LoadFS(testdata, modelFile), nil)
+	equal(t, p.Get("model.tied"), []weight{0, 3, 1, 4, 2, 5})
+	equal(t, p.Shape("model.tied"), []int{3, 2})
+	equal(t, p.Shape("steps"), []int{})
+	equal(t, p.Shape("missing"), []int(nil))
+	equal(t, p.Get("empty"), []weight{})
+
+	p.Get("model.weight")[0] = 9
+	equal(t, p.Get("model.weight")[0], weight(9))
+	equal(t, p.Get("model.tied")[0], weight(0))
+}
+
+func TestProviderHooksAndOrder(t *testing.T) {
+	runs := 0
+	p := NewParamsProvider[float64]().
+		WithNameMapping(func(name string) string { return strings.TrimPrefix(name, "model.") }).
+		WithPreProcessing(func(p *ParamsProvider[float64]) error {
+			runs++
+			p.Delete("empty")
+			return nil
+		})
+	mine := []float64{1}
+	p.Set("bias", mine)
+	p.Set("model.mine", mine)
+	equal(t, p.LoadBytes(must(os.ReadFile(modelFile))), nil)
+	equal(t, runs, 1)
+	equal(t, namesOf(p), []string{"bias", "model.mine", "weight", "tied", "steps", "a\x00b"})
+	equal(t, p.Get("bias"), []float64{0.5, -1})
+	equal(t, &p.Pop("model.mine")[0] == &mine[0], true)
+}
+
+func TestAFailedLoadChangesNothing(t *testing.T) {
+	p := NewParamsProvider[float32]()
+	p.Set("kept", []float32{1})
+	failsWith(t, p.Load("missing.pt"), os.ErrNotExist)
+	failsWith(t, p.Load(oddFile), ErrDType, oddFile, "'complex'")
+	p.WithNameMapping(func(string) string { return "same" })
+	failsWith(t, p.Load(modelFile), ErrArgument, "model.weight", "model.tied", "same")
+	equal(t, namesOf(p), []string{"kept"})
+}
+
+func TestCallbacksMayFailOrChangeTheProvider(t *testing.T) {
+	mine := errors.New("mine")
+	p := NewParamsProvider[float32]().WithPreProcessing(func(*ParamsProvider[float32]) error { return mine })
+	failsWith(t, p.Load(modelFile), mine)
+
+	var seen []string
+	err := p.Iterate(func(name string, data []float32) error {
+		seen = append(seen, name)
+		p.Delete("model.tied")
+		p.Set(name+".copy", data)
+		if name == "steps" {
+			return mine
+		}
+		return nil
+	})
+	failsWith(t, err, mine)
+	equal(t, seen, []string{"model.weight", "model.bias", "steps"})
+	failsWith(t, p.Iterate(nil), ErrArgument)
+}
