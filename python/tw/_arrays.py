@@ -157,8 +157,10 @@ def to_numpy(handle: Handle) -> NDArray[Any]:
     dtype = BY_CODE[handle._dtype_code]
     if 0 in handle.shape:
         return numpy.empty(handle.shape, _numpy_type(dtype))
-    array: NDArray[Any] = numpy.asarray(_Memory(handle, data, dtype.itemsize))
-    return array.view(_numpy_type(dtype))
+    array: NDArray[Any] = numpy.asarray(_Memory(handle, data, dtype.itemsize)).view(
+        _numpy_type(dtype)
+    )
+    return array
 
 
 def to_torch(handle: Handle) -> torch.Tensor:
@@ -171,4 +173,4 @@ def to_torch(handle: Handle) -> torch.Tensor:
     dtype = BY_CODE[handle._dtype_code]
     if _is_raw(dtype):
         return torch.from_numpy(to_numpy(handle)).view(getattr(torch, dtype))
-    return torch.from_dlpack(_glue.to_capsule(handle, False))
+    return torch.utils.dlpack.from_dlpack(_glue.to_capsule(handle, False))

@@ -1,0 +1,81 @@
+# `make demo` and `make test` each do all of their own set-up, in .venv and build.
+
+PYTHON ?= python3
+export PYTHON
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/build/go/bin:$(PATH)
+export GOTOOLCHAIN := local
+export CGO_ENABLED := 1
+export CC := cc
+
+# Through a shell, since make itself searches the PATH that it started with.
+RUN := env
+PIP := $(RUN) pip install --quiet
+SOURCES := meson.build meson.options pyproject.toml $(shell find include libtw python -type f)
+C_FILES := $(shell find include libtw python bindings tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
+GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
+
+.PHONY: demo test lint format test-python test-sanitized bench clean test-tools
+.NOTPARALLEL:
+
+demo: .venv/.libtw
+	$(RUN) tw inspect examples/digits/model.pt
+	@echo
+	$(RUN) python examples/digits/demo.py
+
+test: lint test-sanitized test-python
+
+lint: test-tools
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy
+	@$(RUN) clang-format --dry-run --Werror $(C_FILES)
+	$(RUN) gofmt -d $(GO_MODULES) | (! grep .)
+	export PKG_CONFIG_PATH=$$(tw config --pkgconfigdir); \
+	for module in $(GO_MODULES); do (cd $$module && go vet ./...) || exit; done
+
+format: test-tools
+	$(RUN) ruff format
+	@$(RUN) clang-format -i $(C_FILES)
+	$(RUN) gofmt -w $(GO_MODULES)
+
+# pytest also drives the C and Go tests, the examples, the docs and the packaging.
+test-python: test-tools
+	@scripts/require aarch64 || echo "The tests for aarch64 will be skipped."
+	$(RUN) pytest
+
+# The native tests, and then the Python ones again, over a libtw with ASan and UBSan.
+test-sanitized: test-tools
+	test -f build/sanitized/build.ninja || meson setup build/sanitized -Dtests=true -Dwerror=true \
+	  -Dbuildtype=custom -Doptimization=1 -Ddebug=true -Db_lundef=false \
+	  -Db_sanitize=address,undefined -Dcpp_args='-fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
+	$(RUN) meson test -C build/sanitized --print-errorlogs
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
+	  LD_LIBRARY_PATH=$(CURDIR)/build/sanitized/libtw \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  pytest -q -m 'not builds' --capture=sys
+
+bench: test-tools
+	$(RUN) python benchmarks/checkpoints.py
+	$(RUN) python benchmarks/gemm.py
+
+clean:
+	rm -rf .venv build
+
+test-tools: .venv/.libtw .venv/.test-group
+	@scripts/require test
+
+.venv/.build-group: pyproject.toml
+	@scripts/require build
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	$(PIP) 'pip>=25.1'
+	$(PIP) --group build
+	@touch $@
+
+.venv/.test-group: .venv/.build-group
+	$(PIP) --group test
+	@touch $@
+
+.venv/.libtw: .venv/.build-group $(SOURCES)
+	@echo "Building libtw, which takes about a minute the first time."
+	$(PIP) --no-build-isolation -Cbuild-dir=build/wheel .
+	@touch $@

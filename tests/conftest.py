@@ -1,0 +1,54 @@
+import os
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import tw
+from support.programs import Toolchain
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        assert "sanitized/libtw/libtw.so" in Path("/proc/self/maps").read_text()
+
+
+@pytest.fixture(params=["zip", "legacy"])
+def container(request):
+    return request.param
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Save a value with torch, each time to a new file, and return its path."""
+    numbers = count()
+
+    def save(value, container="zip", **options):
+        path = tmp_path / f"saved{next(numbers)}.pt"
+        torch.save(value, path, _use_new_zipfile_serialization=container == "zip", **options)
+        return path
+
+    return save
+
+
+@pytest.fixture(params=tw.cpu_kernels())
+def kernel(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def toolchain(tmp_path_factory):
+    """Builds C and Go programs against the tw under test."""
+    return Toolchain.of_wheel(sys.executable, tmp_path_factory.mktemp("programs"))

@@ -1,0 +1,116 @@
+"""Each way of installing works outside the checkout, for Python, C and Go."""
+
+import platform
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import tw
+from support.programs import DIGITS, ROOT, Toolchain, assert_demo_is_right, need, run
+
+pytestmark = pytest.mark.builds
+LIBRARY = Path(tw.__file__).parent / "lib" / "libtw.so.0"
+
+
+def assert_c_and_go_link(toolchain):
+    for program in (toolchain.c(DIGITS / "c" / "demo.c"), toolchain.go(DIGITS / "go")):
+        found = re.search(r"libtw\.so\.0 => (\S+)", run("ldd", program))[1]
+        assert Path(found).resolve().parent == toolchain.pkgconfig.resolve().parent
+        assert_demo_is_right(program)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_pip_install(tmp_path, source):
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, ROOT)
+        (requirement,) = tmp_path.glob("libtw-*-cp311-abi3-*.whl")
+    elif (ROOT / ".git").exists():
+        requirement = f"git+file://{ROOT}"
+    else:
+        pytest.skip("this is no git checkout")
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    programs = tmp_path / "venv" / "bin"
+    run(programs / "pip", "install", requirement, cwd=tmp_path)
+    assert "torch" not in run(programs / "pip", "list")
+    assert "hidden.weight" in run(programs / "tw", "inspect", DIGITS / "model.pt", cwd=tmp_path)
+    assert_demo_is_right(programs / "python", DIGITS / "demo.py")
+    assert_c_and_go_link(Toolchain.of_wheel(programs / "python", tmp_path))
+
+
+def test_meson_install_and_a_go_program_that_needs_no_libtw(tmp_path):
+    need("meson", "pkg-config")
+    build, prefix = tmp_path / "build", tmp_path / "prefix"
+    run("meson", "setup", build, ROOT, f"--prefix={prefix}", "-Dwerror=true")
+    run("meson", "install", "-C", build)
+    assert not list(prefix.rglob("*.py"))
+    (pkgconfig,) = prefix.rglob("pkgconfig")
+    flags = run("pkg-config", "--cflags", "--libs", "tw", PKG_CONFIG_PATH=str(pkgconfig))
+    toolchain = Toolchain(pkgconfig, shlex.split(flags), tmp_path)
+    assert_c_and_go_link(toolchain)
+
+    program = toolchain.go(DIGITS / "go", "-tags", "tw_static")
+    shutil.rmtree(prefix)
+    assert "libtw" not in run("ldd", program)
+    assert_demo_is_right(program)
+
+
+def test_the_library_exports_exactly_its_header():
+    declared = re.findall(
+        r"^TW_API .*?\b(tw_\w+)\(", (ROOT / "include" / "tw.h").read_text(), re.MULTILINE
+    )
+    assert sorted(run("nm", "-D", "--defined-only", "-j", LIBRARY).split()) == sorted(declared)
+
+
+def test_the_library_needs_only_the_system_and_zlib():
+    needed = re.findall(r"\(NEEDED\).*\[(?:lib)?([^.]+)", run("readelf", "-d", LIBRARY, LC_ALL="C"))
+    assert {name for name in needed if not name.startswith("ld-")} <= {
+        "z",
+        "stdc++",
+        "m",
+        "gcc_s",
+        "c",
+        "pthread",
+    }
+
+
+def test_the_library_never_prints_or_exits():
+    imported = {line.partition("@")[0] for line in run("nm", "-D", "-u", "-j", LIBRARY).split()}
+    assert not imported & {
+        "abort",
+        "exit",
+        "_exit",
+        "printf",
+        "fprintf",
+        "puts",
+        "write",
+        "sigaction",
+    }
+
+
+def test_aarch64_under_qemu():
+    if platform.machine() == "aarch64":
+        pytest.skip("the other tests already run on aarch64")
+    need("meson", "aarch64-linux-gnu-g++", "qemu-aarch64")
+    zlib = ROOT / "build" / "aarch64-zlib" / "usr"
+    if not zlib.is_dir():
+        pytest.skip("there is no zlib for aarch64; scripts/require aarch64 fetches it")
+    build = ROOT / "build" / "aarch64"
+    if not (build / "build.ninja").exists():
+        options = [f"-D{language}_args=-I{zlib}/include" for language in ("c", "cpp")]
+        options += [
+            f"-D{language}_link_args=-L{zlib}/lib/aarch64-linux-gnu" for language in ("c", "cpp")
+        ]
+        run(
+            "meson",
+            "setup",
+            build,
+            ROOT,
+            "--cross-file",
+            ROOT / "tests" / "native" / "aarch64.ini",
+            *options,
+        )
+    assert "neon passed" in run("meson", "test", "-C", build, "--verbose")

@@ -1,0 +1,91 @@
+"""The thread pool, as users meet it."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tw
+from support.programs import python
+
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def default_threads():
+    yield
+    tw.set_num_threads(0)
+
+
+@pytest.mark.parametrize(
+    "shapes", [[(301, 1300), (1300, 203)], [(2, 2100), (2100, 2000)], [(9, 70, 80), (9, 80, 90)]]
+)
+def test_results_do_not_depend_on_the_number_of_threads(kernel, shapes):
+    a, b = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    results = set()
+    for count in (1, 2, 3, 64):
+        tw.set_num_threads(count)
+        assert tw.get_num_threads() == count
+        layer = tw.Linear(b.reshape(-1, *b.shape[-2:])[0].T, kernel=kernel)
+        results.add(
+            (tw.matmul(a, b, activation="silu", kernel=kernel).tobytes(), layer(a).tobytes())
+        )
+    assert len(results) == 1
+
+
+def test_several_callers_at_once():
+    tw.set_num_threads(3)
+    weight = rng.integers(-3, 4, (300, 200)).astype(np.float32)
+    inputs = rng.integers(-3, 4, (64, 100, 200)).astype(np.float32)
+    layer = tw.Linear(weight)
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: layer(x) + tw.matmul(x, weight.T), inputs))
+    np.testing.assert_array_equal(results, 2 * inputs.astype("f8") @ weight.T)
+
+
+@pytest.mark.parametrize("count", [-1, 2**40, 1.5])
+def test_a_bad_count(count):
+    with pytest.raises(tw.Error, match="threads"):
+        tw.set_num_threads(count)
+
+
+@pytest.mark.builds
+def test_the_default_count():
+    code = "import os, tw; os.sched_setaffinity(0, {%d}); print(tw.get_num_threads())"
+    pinned = code % min(os.sched_getaffinity(0))
+    for setting, expected in [("", 1), ("5", 5), ("0", 1), ("5x", 1)]:
+        assert int(python(pinned, TW_NUM_THREADS=setting)) == expected
+
+
+@pytest.mark.builds
+def test_the_environment_can_force_a_kernel():
+    code = """if True:
+        import numpy, tw
+        x = numpy.random.default_rng(0).standard_normal((50, 50))
+        try:
+            print((tw.matmul(x, x) == tw.matmul(x, x, kernel="portable")).all())
+        except tw.Error as error:
+            print(error)
+    """
+    assert python(code, TW_CPU_KERNEL="portable") == "True\n"
+    assert "TW_CPU_KERNEL is 'mmx'" in python(code, TW_CPU_KERNEL="mmx")
+
+
+@pytest.mark.builds
+def test_a_child_forked_in_the_middle_of_a_product_has_workers_of_its_own():
+    code = """if True:
+        import os, signal, threading, numpy, tw
+        x = numpy.ones((300, 300), "f4")
+        def keep_busy():
+            while True:
+                tw.matmul(x, x)
+        threading.Thread(target=keep_busy, daemon=True).start()
+        for _ in range(30):
+            if os.fork() == 0:
+                signal.alarm(20)
+                right = (tw.matmul(x, x) == 300).all()
+                os._exit(0 if right and len(os.listdir("/proc/self/task")) == 3 else 1)
+            print(os.wait()[1], end="", flush=True)
+    """
+    assert python(code, TW_NUM_THREADS="3") == "0" * 30
