@@ -32,3 +32,6 @@ endif
 if get_option('tests')
   subdir('tests/native')
 endif
+if get_option('fuzz')
+  subdir('tests/fuzz')
+endif

@@ -187,8 +187,10 @@ TW_API tw_view tw_tensor_describe(const tw_tensor *tensor);
  * For a tensor from a checkpoint, `data` points into the file's mapping where it can. A storage
  * that is compressed, misaligned or in the other byte order is decoded on first use, once. That can
  * fail: TW_ERR_FORMAT for damage, TW_ERR_UNSUPPORTED for a kind of tensor that libtw doesn't
- * decode. With a NULL `out` it only finds out whether the tensor can be read, which is worth asking
- * before allocating for a copy. Thread-safe. */
+ * decode. Elements that are used in the mapping are not compared with the file's checksum; all
+ * others are, as are all that are copied. With a NULL `out` it only finds out whether the tensor
+ * can be copied, checksum included, which is worth asking before allocating for that. Thread-safe.
+ */
 TW_API tw_status tw_tensor_data(const tw_tensor *tensor, tw_view *out, tw_error *err);
 
 /* Copies the elements into the caller's memory, converting them to `destination`'s dtype. The
@@ -262,7 +264,10 @@ enum {
   /* Read the whole file into memory at open. Without this the file is mapped, and if it is
    * truncated or overwritten in place while its tensors are in use, the process gets SIGBUS or the
    * new bytes. Renaming another file over it is safe. */
-  TW_OPEN_NO_MMAP = 1
+  TW_OPEN_NO_MMAP = 1,
+  /* Open a zip, legacy or safetensors file whose save was cut short. The tensors that are lost keep
+   * their names, and fail when read. */
+  TW_OPEN_SALVAGE = 2
 };
 
 typedef struct tw_open_options {
@@ -277,11 +282,12 @@ typedef struct tw_open_options {
   uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
   uint64_t max_index_bytes;    /* 1 GiB of memory for the decoded pickle and the names */
   uint64_t max_expanded_bytes; /* 1 GiB by which a tensor's elements may exceed its storage */
+  uint64_t max_inflation;      /* 100 times the files' size, beyond the first 512 MiB inflated */
 } tw_open_options;
 
-/* Opens a file written by torch.save. Its content tells the format, not its extension. Nothing in
- * it is imported or called, and no tensor's elements are read. Every tensor is checked against the
- * bounds of its storage here.
+/* Opens a checkpoint: a file of any format in docs/formats.md, a sharded model's index, or a
+ * folder. The content tells the format, not the extension. Nothing in it is imported or called, and
+ * no tensor's elements are read. Every tensor is checked against the bounds of its storage here.
  *
  * Tensors are writable, but writes never reach the file. Tensors that share a storage see each
  * other's writes. Close the result with tw_checkpoint_close(). Thread-safe. */
@@ -298,7 +304,7 @@ TW_API tw_status tw_checkpoint_open_memory(const void *data, size_t size, const 
  * thread may be using it. */
 TW_API void tw_checkpoint_close(tw_checkpoint *checkpoint);
 
-/* The container: "torch-zip" or "torch-legacy". The string is static. Thread-safe. */
+/* The format, such as "torch-zip" or "safetensors". The string is static. Thread-safe. */
 TW_API const char *tw_checkpoint_format(const tw_checkpoint *checkpoint);
 
 /* The number of tensors. Thread-safe. */
@@ -316,19 +322,53 @@ TW_API tw_status tw_checkpoint_tensor(const tw_checkpoint *checkpoint, size_t in
 TW_API tw_status tw_checkpoint_find(const tw_checkpoint *checkpoint, tw_str name, tw_tensor **out,
                                     tw_error *err);
 
+/* Why tensor `index` can't be read, or NULL if opening showed no reason. The text belongs to
+ * `checkpoint`. Thread-safe. */
+TW_API const char *tw_checkpoint_problem(const tw_checkpoint *checkpoint, size_t index);
+
+/* How tensor `index` was saved, if not dense: one of the forms that TW_TREE_PARTS lists, or else
+ * NULL. The string is static. Thread-safe. */
+TW_API const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index);
+
+/* Stores the index of the first tensor with the very same elements as tensor `index`, in whatever
+ * shape. That is `index` itself unless the two are tied. Thread-safe. */
+TW_API tw_status tw_checkpoint_tied_to(const tw_checkpoint *checkpoint, size_t index, size_t *out,
+                                       tw_error *err);
+
+/* Global `index` among the classes and functions that the file's pickles name, such as
+ * "argparse.Namespace"; `data` is NULL past the last. Unless it is NULL, `*allowed` becomes whether
+ * torch.load(weights_only=True) accepts it. The text belongs to `checkpoint`. Thread-safe. */
+TW_API tw_str tw_checkpoint_global(const tw_checkpoint *checkpoint, size_t index, int32_t *allowed);
+
+/* Checks every checksum in the file, and stores how many there are. Some formats have none.
+ * Thread-safe. */
+TW_API tw_status tw_checkpoint_verify(const tw_checkpoint *checkpoint, size_t *out_count,
+                                      tw_error *err);
+
+/* The kinds of value, and the fields that hold each. Metadata has only the first six. */
 enum {
-  TW_SCALAR_NONE = 0,
-  TW_SCALAR_BOOL = 1,    /* in `integer` */
-  TW_SCALAR_INT = 2,     /* in `integer` */
-  TW_SCALAR_BIG_INT = 3, /* too large for that: in `text`, in decimal */
-  TW_SCALAR_FLOAT = 4,   /* in `real` */
-  TW_SCALAR_STRING = 5   /* in `text` */
+  TW_VALUE_NONE = 0,
+  TW_VALUE_BOOL = 1,        /* `integer` */
+  TW_VALUE_INT = 2,         /* `integer` */
+  TW_VALUE_BIG_INT = 3,     /* too large for that: `text`, in decimal */
+  TW_VALUE_FLOAT = 4,       /* `real` */
+  TW_VALUE_STRING = 5,      /* `text` */
+  TW_VALUE_BYTES = 6,       /* `text`, which needn't be UTF-8 */
+  TW_VALUE_BYTE_ARRAY = 7,  /* the same */
+  TW_VALUE_TUPLE = 8,       /* `items` */
+  TW_VALUE_LIST = 9,        /* `items` */
+  TW_VALUE_DICT = 10,       /* `items`, in which keys and values alternate */
+  TW_VALUE_SET = 11,        /* `items` */
+  TW_VALUE_FROZEN_SET = 12, /* `items` */
+  TW_VALUE_TENSOR = 13,     /* `tensor`, with TW_TENSOR_* bits in `integer` */
+  TW_VALUE_GLOBAL = 14, /* a class or a function, never looked up: `text`, such as "torch.Size" */
+  TW_VALUE_OBJECT = 15  /* a call, never made: `items`, in the order of TW_OBJECT_* */
 };
 
 /* One item of metadata, such as "epoch" or "args.lr". */
 typedef struct tw_scalar {
   tw_str name;
-  int32_t kind; /* a TW_SCALAR_* value */
+  int32_t kind; /* a TW_VALUE_* value */
   int64_t integer;
   double real;
   tw_str text;
@@ -344,15 +384,115 @@ TW_API tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const t
  * Thread-safe. */
 TW_API const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index);
 
+/* ---- Nested values -------------------------------------------------------------------------- */
+
+/* What a tensor was when it was saved. */
+enum { TW_TENSOR_REQUIRES_GRAD = 1, TW_TENSOR_PARAMETER = 2, TW_TENSOR_NUMPY = 4 };
+
+/* The items of an object, each None if the pickle gave it none. */
+enum {
+  TW_OBJECT_CALLABLE = 0, /* usually a global */
+  TW_OBJECT_ARGS = 1,     /* a tuple */
+  TW_OBJECT_KWARGS = 2,   /* a dict */
+  TW_OBJECT_STATE = 3,
+  TW_OBJECT_APPENDED = 4, /* a list: the content of a deque, say */
+  TW_OBJECT_ASSIGNED = 5, /* a dict: the content of an OrderedDict, say */
+  TW_OBJECT_COUNT = 6
+};
+
+/* One value of a checkpoint, as Python would see it. Values that are the same object there have the
+ * same address here, and so may form cycles. It owns nothing, and unused fields are zero. */
+typedef struct tw_value {
+  int32_t kind; /* a TW_VALUE_* value */
+  int64_t integer;
+  double real;
+  tw_str text;
+  tw_tensor *tensor;
+  const struct tw_value *const *items;
+  size_t count; /* of `items` */
+} tw_value;
+
+/* A callback returns TW_OK to go on. Any other status ends the call that made it, which returns
+ * that status, with the message that the callback wrote to `err` (never NULL), if any. */
+
+/* Is told of a tensor that can't be read, and why. Both texts are borrowed. */
+typedef tw_status (*tw_skip_fn)(void *context, tw_str name, const char *reason, tw_error *err);
+
+enum {
+  /* Leave tensors in the file, to be read when they are used, as tw_checkpoint_tensor() does. */
+  TW_TREE_LAZY = 1,
+  /* Give sparse, quantized and meta tensors as they were saved. Such a value has no `tensor`. Its
+   * `text` names its form, and its `items` are
+   *   "sparse_coo": shape, indices, values, and whether they are coalesced or None;
+   *   "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc": shape, compressed indices, plain
+   *       indices, values;
+   *   "quantized": shape, dtype's name, raw storage, offset, strides, torch's quantizer tuple;
+   *   "meta": shape, dtype's name. */
+  TW_TREE_PARTS = 2
+};
+
+typedef struct tw_tree_options {
+  size_t size;
+  uint64_t flags; /* TW_TREE_* bits */
+  /* Without this, a tensor that can't be read is an error. With it, the tensor is left out of a
+   * dict, and is None elsewhere. */
+  tw_skip_fn skip;
+  void *context;
+} tw_tree_options;
+
+/* The whole value that a checkpoint holds. It never changes, so threads may share it, up to
+ * tw_tree_free(). */
+typedef struct tw_tree tw_tree;
+
+/* Reads the whole value into memory of its own. Tensors that shared a storage still do, and the
+ * value of each has one item: that storage, as a tensor of bytes. Free the result with
+ * tw_tree_free(); it may outlast `checkpoint`. Thread-safe. */
+TW_API tw_status tw_checkpoint_tree(const tw_checkpoint *checkpoint, const tw_tree_options *options,
+                                    tw_tree **out, tw_error *err);
+
+/* The value, which belongs to `tree`, as does all under it. Thread-safe. */
+TW_API const tw_value *tw_tree_root(const tw_tree *tree);
+
+/* Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread may be using
+ * it. */
+TW_API void tw_tree_free(tw_tree *tree);
+
+/* ---- Saving --------------------------------------------------------------------------------- */
+
+/* Is called, on the caller's thread, as the tensors' bytes are written. */
+typedef tw_status (*tw_progress_fn)(void *context, uint64_t done, uint64_t total, tw_error *err);
+
+typedef struct tw_save_options {
+  size_t size;
+  /* "torch-zip", "safetensors" or "npz". By default the extension tells: .safetensors, .npz, or for
+   * torch's format .pt, .pth, .bin, .ckpt or .tar. */
+  const char *format;
+  const tw_value *metadata; /* a dict of strings, which only safetensors can hold */
+  int64_t float_dtype;      /* a tw_dtype to convert floating-point tensors to */
+  tw_progress_fn progress;
+  void *context;
+} tw_save_options;
+
+/* Writes `value` to a new file beside `path`, syncs it and renames it. So a failure or a kill
+ * leaves the old file whole, and saving over a file that is open is safe. Equal input gives equal
+ * bytes.
+ *
+ * safetensors and npz hold a dict of tensors with string keys. torch's format holds any value that
+ * torch.load(weights_only=True) accepts, and keeps tied weights tied. Whatever a format can't hold
+ * is TW_ERR_UNSUPPORTED. Thread-safe. */
+TW_API tw_status tw_save_value(const char *path, const tw_value *value,
+                               const tw_save_options *options, tw_error *err);
+
+/* As tw_save_value(), for a dict of `count` tensors. Thread-safe. */
+TW_API tw_status tw_save(const char *path, size_t count, const tw_str *names,
+                         tw_tensor *const *tensors, const tw_save_options *options, tw_error *err);
+
 /* ---- The parameter provider ----------------------------------------------------------------- */
 
 /* An ordered table of named parameters, all in one float dtype, in C order, each in memory of its
  * own. A new name goes last, and a replaced one keeps its place. Threads may share it, up to
  * tw_params_free(). No lock is held during a callback, which may therefore use it too. */
 typedef struct tw_params tw_params;
-
-/* A callback returns TW_OK to go on. Any other status ends the call that made it, which returns
- * that status, with the message that the callback wrote to `err` (never NULL), if any. */
 
 /* Stores the name to use for `name`. `*mapped` starts as `name`, and its text is copied as soon as
  * the callback returns, so it may lie in a buffer that `context` holds. */
@@ -365,7 +505,8 @@ typedef struct tw_load_options {
   size_t size;
   tw_map_name_fn map_name;     /* renames each tensor of this load */
   tw_preprocess_fn preprocess; /* runs once, after the tensors are in */
-  void *context;               /* passed to both */
+  void *context;               /* passed to each callback */
+  tw_skip_fn skip;             /* makes a tensor that can't be read, or is complex, be left out */
 } tw_load_options;
 
 /* Makes an empty provider of TW_FLOAT32 or TW_FLOAT64. Free it with tw_params_free().
@@ -459,7 +600,8 @@ typedef struct tw_linear_options {
 
 typedef struct tw_apply_options {
   size_t size;
-  int64_t max_threads; /* as in tw_gemm_options */
+  int32_t max_threads; /* as in tw_gemm_options */
+  uint32_t flags;      /* there are none yet */
 } tw_apply_options;
 
 /* Copies `weight`, of shape (N, K), and `bias`, of shape (N) or NULL. Each is float64, float32,

@@ -40,6 +40,20 @@ std::string_view checked_text(tw_str text) {
   return {text.data, text.size};
 }
 
+Skip skip_through(tw_skip_fn skip, void *context) {
+  if (!skip) return nullptr;
+  return [=](std::string_view name, const std::string &reason) {
+    call_back("the skip callback",
+              [&](tw_error *err) { return skip(context, to_str(name), reason.c_str(), err); });
+  };
+}
+
+void check_flags(uint64_t flags, uint64_t known) {
+  if (flags & ~known) {
+    fail(TW_ERR_UNSUPPORTED, "the options have flags that libtw ", tw_version(), " doesn't know");
+  }
+}
+
 void copy_options(const void *given, void *known, size_t known_size) {
   constexpr size_t kLargest = 4096;  // more than that is an uninitialised size
   size_t size;

@@ -2,19 +2,14 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstring>
 #include <optional>
 #include <string_view>
 
 #include "checkpoint/checkpoint.h"
-#include "core/tensor.h"
+#include "core/handle.h"
+#include "core/text.h"
 #include "tw.h"
-
-struct tw_tensor {
-  const tw::Tensor tensor;
-  std::atomic<int64_t> references = 1;
-};
 
 struct tw_checkpoint {
   const tw::Checkpoint checkpoint;
@@ -62,6 +57,24 @@ inline std::optional<View> optional_view(const tw_view *view) {
 std::string_view checked_text(tw_str text);
 
 inline tw_str to_str(std::string_view text) { return {text.data(), text.size()}; }
+
+// Calls `callback(err)`, and throws what it reports.
+template <class Callback>
+void call_back(std::string_view role, const Callback &callback) {
+  tw_error err{};
+  const tw_status status = callback(&err);
+  if (status == TW_OK) return;
+  const std::string_view message(err.message, strnlen(err.message, sizeof err.message));
+  throw Error(status,
+              message.empty() ? concat(role, " failed") : printable(message, sizeof err.message),
+              err.os_error);
+}
+
+// Empty for a NULL `skip`.
+Skip skip_through(tw_skip_fn skip, void *context);
+
+// Throws if `flags` has a bit that `known` lacks.
+void check_flags(uint64_t flags, uint64_t known);
 
 // Copies an options struct from any release into this release's `known`, which is all zeros.
 void copy_options(const void *given, void *known, size_t known_size);

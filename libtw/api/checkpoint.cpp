@@ -1,8 +1,13 @@
 #include "api/boundary.h"
-#include "core/os.h"
+#include "checkpoint/safe_globals.h"
+#include "checkpoint/tree.h"
 
 using namespace tw;
 using namespace tw::api;
+
+struct tw_tree {
+  const Tree tree;
+};
 
 namespace {
 
@@ -12,13 +17,11 @@ const Checkpoint &unwrap(const tw_checkpoint *handle) {
 
 tw_open_options read_open_options(const tw_open_options *given) {
   const tw_open_options options = read_options(given);
-  if (options.flags & ~uint64_t{TW_OPEN_NO_MMAP}) {
-    fail(TW_ERR_UNSUPPORTED, "the options have flags that libtw ", tw_version(), " doesn't know");
-  }
+  check_flags(options.flags, TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE);
   return options;
 }
 
-Limits limits_of(const tw_open_options &options) {
+OpenSettings settings_of(const tw_open_options &options) {
   Limits limits;
   const auto set = [](int64_t &limit, uint64_t given) {
     if (given != 0) limit = static_cast<int64_t>(std::min<uint64_t>(given, INT64_MAX));
@@ -29,7 +32,8 @@ Limits limits_of(const tw_open_options &options) {
   set(limits.max_pickle_bytes, options.max_pickle_bytes);
   set(limits.max_index_bytes, options.max_index_bytes);
   set(limits.max_expanded_bytes, options.max_expanded_bytes);
-  return limits;
+  set(limits.max_inflation, options.max_inflation);
+  return {limits, !(options.flags & TW_OPEN_NO_MMAP), (options.flags & TW_OPEN_SALVAGE) != 0};
 }
 
 }  // namespace
@@ -40,9 +44,9 @@ tw_status tw_checkpoint_open(const char *path, const tw_open_options *given, tw_
     tw_checkpoint *&result = required(out, "out");
     required(path, "path");
     const tw_open_options options = read_open_options(given);
-    const auto load = [&] { return os::load_file(path, !(options.flags & TW_OPEN_NO_MMAP)); };
+    const auto read = [&](Document &document) { return read_path(path, document); };
     result =
-        new tw_checkpoint{{options.name ? options.name : path, load, false, limits_of(options)}};
+        new tw_checkpoint{{options.name ? options.name : path, read, false, settings_of(options)}};
   });
 }
 
@@ -57,9 +61,12 @@ tw_status tw_checkpoint_open_memory(const void *data, size_t size, const tw_owne
     if (size > 0) required(lent.data, "data");
     if (lent.size < 0) fail(TW_ERR_ARGUMENT, "the size is larger than any memory: ", size);
     const tw_open_options options = read_open_options(given);
-    const auto load = [&] { return owner ? lent : copy_of(lent.chars()); };
+    const auto read = [&](Document &document) {
+      document.note_input(lent.size);
+      return read_bytes(owner ? lent : copy_of(lent.chars()), document);
+    };
     result = new tw_checkpoint{
-        {options.name ? options.name : "<memory>", load, owner != nullptr, limits_of(options)}};
+        {options.name ? options.name : "<memory>", read, owner != nullptr, settings_of(options)}};
   });
 }
 
@@ -102,4 +109,47 @@ tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const tw_scala
 const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index) {
   if (!checkpoint || index >= checkpoint->checkpoint.warnings().size()) return nullptr;
   return checkpoint->checkpoint.warnings()[index].c_str();
+}
+
+const char *tw_checkpoint_problem(const tw_checkpoint *checkpoint, size_t index) {
+  if (index >= tw_checkpoint_count(checkpoint)) return nullptr;
+  const std::string &problem = checkpoint->checkpoint.leaf(index).problem;
+  return problem.empty() ? nullptr : problem.c_str();
+}
+
+tw_status tw_checkpoint_tied_to(const tw_checkpoint *checkpoint, size_t index, size_t *out,
+                                tw_error *err) {
+  return guard(err, [&] { required(out, "out") = unwrap(checkpoint).tied_to(index); });
+}
+
+tw_str tw_checkpoint_global(const tw_checkpoint *checkpoint, size_t index, int32_t *allowed) {
+  if (!checkpoint || index >= checkpoint->checkpoint.globals().size()) return {};
+  const std::string_view name = checkpoint->checkpoint.globals()[index];
+  if (allowed) *allowed = is_safe_global(name);
+  return to_str(name);
+}
+
+tw_status tw_checkpoint_verify(const tw_checkpoint *checkpoint, size_t *out_count, tw_error *err) {
+  return guard(err, [&] { required(out_count, "out_count") = unwrap(checkpoint).verify(); });
+}
+
+tw_status tw_checkpoint_tree(const tw_checkpoint *checkpoint, const tw_tree_options *given,
+                             tw_tree **out, tw_error *err) {
+  return guard(err, [&] {
+    tw_tree *&result = required(out, "out");
+    const tw_tree_options options = read_options(given);
+    check_flags(options.flags, TW_TREE_LAZY | TW_TREE_PARTS);
+    result = new tw_tree{
+        {unwrap(checkpoint), options.flags, skip_through(options.skip, options.context)}};
+  });
+}
+
+const tw_value *tw_tree_root(const tw_tree *tree) { return tree ? tree->tree.root() : nullptr; }
+
+void tw_tree_free(tw_tree *tree) { delete tree; }
+
+const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index) {
+  if (index >= tw_checkpoint_count(checkpoint)) return nullptr;
+  const Leaf &leaf = checkpoint->checkpoint.leaf(index);
+  return leaf.parts.present() ? leaf.form : nullptr;
 }

@@ -46,7 +46,9 @@ void tw_linear_free(tw_linear *layer) { delete layer; }
 tw_status tw_linear_apply(const tw_linear *layer, const tw_view *x, const tw_view *y,
                           const tw_apply_options *given, tw_error *err) {
   return guard(err, [&] {
+    const tw_apply_options options = read_options(given);
+    check_flags(options.flags, 0);
     required(layer, "layer")
-        .layer.apply(required_view(x, "x"), required_view(y, "y"), read_options(given).max_threads);
+        .layer.apply(required_view(x, "x"), required_view(y, "y"), options.max_threads);
   });
 }

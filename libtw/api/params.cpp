@@ -1,7 +1,6 @@
 #include "params/params.h"
 
 #include "api/boundary.h"
-#include "core/text.h"
 
 using namespace tw;
 using namespace tw::api;
@@ -9,22 +8,6 @@ using namespace tw::api;
 struct tw_params {
   Params params;
 };
-
-namespace {
-
-// Calls `callback(err)`, and throws what it reports.
-template <class Callback>
-void call_back(std::string_view role, const Callback &callback) {
-  tw_error err{};
-  const tw_status status = callback(&err);
-  if (status == TW_OK) return;
-  const std::string_view message(err.message, strnlen(err.message, sizeof err.message));
-  throw Error(status,
-              message.empty() ? concat(role, " failed") : printable(message, sizeof err.message),
-              err.os_error);
-}
-
-}  // namespace
 
 tw_status tw_params_new(tw_dtype dtype, tw_params **out, tw_error *err) {
   return guard(err, [&] {
@@ -48,7 +31,9 @@ tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
       }
       return std::string(checked_text(mapped));
     };
-    required(params, "params").params.load(required(checkpoint, "checkpoint").checkpoint, rename);
+    required(params, "params")
+        .params.load(required(checkpoint, "checkpoint").checkpoint, rename,
+                     skip_through(options.skip, options.context));
     if (options.preprocess) {
       call_back("the pre-processing", [&](tw_error *inner) {
         return options.preprocess(options.context, params, inner);
@@ -86,8 +71,7 @@ tw_status tw_params_iterate(const tw_params *params, tw_visit_fn visit, void *co
   return guard(err, [&] {
     required(visit, "visit");
     required(params, "params").params.iterate([&](const std::string &name, const Tensor &value) {
-      const std::unique_ptr<tw_tensor, decltype(&tw_tensor_release)> handle(new tw_tensor{value},
-                                                                            tw_tensor_release);
+      const Handle handle(new tw_tensor{value});
       call_back("the visitor",
                 [&](tw_error *inner) { return visit(context, to_str(name), handle.get(), inner); });
     });

@@ -43,7 +43,7 @@ tw_tensor *tw_tensor_retain(tw_tensor *tensor) {
 }
 
 void tw_tensor_release(tw_tensor *tensor) {
-  if (tensor && --tensor->references == 0) delete tensor;
+  if (tensor) ReleaseTensor()(tensor);
 }
 
 tw_view tw_tensor_describe(const tw_tensor *tensor) {

@@ -1,54 +1,72 @@
 #include "checkpoint/checkpoint.h"
 
-#include "checkpoint/formats.h"
+#include <map>
+#include <tuple>
+
+#include "checkpoint/cursor.h"
 #include "checkpoint/key_text.h"
 #include "core/text.h"
 
 namespace tw {
 namespace {
 
-// Short enough that the cause always fits in a tw_error after it.
-constexpr size_t kMaxFileName = 400;
 constexpr size_t kMaxTensorWarnings = 20;
 
 }  // namespace
 
-Checkpoint::Checkpoint(std::string_view name, const std::function<Bytes()> &load, bool read_only,
-                       const Limits &limits)
-    : document_(limits), read_only_(read_only) {
-  labels_->file = name.empty() ? "''" : printable(name, kMaxFileName);
-  with_context([&] { return labels_->file; },
-               [&] {
-                 read_document(load(), document_);
-                 index_tensors();
-               });
+Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Document &)> &read,
+                       bool read_only, const OpenSettings &settings)
+    : document_(settings), read_only_(read_only) {
+  labels_->file = file_label(name);
+  const auto open = [&] {
+    try {
+      const Content content = read(document_);
+      document_.format = content.format;
+      document_.root = content.root;
+    } catch (const Error &error) {
+      // A shape that core refuses came from the file, not from the caller.
+      if (error.status() == TW_ERR_SHAPE) fail_damaged(error.what());
+      throw;
+    }
+    index_tensors();
+    for (const Value global : document_.heap.globals())
+      globals_.insert(qualified_name(global.global()));
+  };
+  with_context([&] { return labels_->file; }, open);
 }
 
 void Checkpoint::index_tensors() {
   // Each name is charged for the handle that a caller will make of it.
-  Named named = naming_.emplace(document_).tensors(document_.heap.budget(), sizeof(Tensor));
+  Named named =
+      naming_.emplace(document_, document_.root).tensors(document_.heap.budget(), sizeof(Tensor));
   labels_->names = std::move(named.names);
   tensors_ = std::move(named.values);
 
   labels_->origins.reserve(count());
-  size_t unreadable = 0;
+  size_t unreadable = 0, last = 0;
   for (size_t i = 0; i < count(); ++i) {
     labels_->origins.push_back({labels_->file, name(i)});
-    const std::string &problem = document_.leaf(tensors_[i])->problem;
+    const std::string &problem = leaf(i).problem;
+    if (!problem.empty()) last = i;
     if (!problem.empty() && ++unreadable <= kMaxTensorWarnings) {
       document_.warnings.push_back(concat("tensor ", quote(name(i)), " can't be read: ", problem));
     }
   }
   if (unreadable > kMaxTensorWarnings) {
-    document_.warnings.push_back(
-        concat(unreadable - kMaxTensorWarnings, " more tensors can't be read"));
+    document_.warnings.push_back(concat("tensor ", quote(name(last)),
+                                        " can't be read either, nor can ",
+                                        unreadable - kMaxTensorWarnings - 1, " more"));
   }
 }
 
-Tensor Checkpoint::tensor(size_t index) const {
+void Checkpoint::check_index(size_t index) const {
   if (index >= count())
     fail(TW_ERR_INDEX, name(), ": there is no tensor ", index, " among its ", count());
-  const Leaf &leaf = *document_.leaf(tensors_[index]);
+}
+
+Tensor Checkpoint::tensor(size_t index) const {
+  check_index(index);
+  const Leaf &leaf = this->leaf(index);
   View layout = leaf.layout;
   layout.read_only = read_only_;
   Tensor tensor(std::move(layout), leaf.storage, leaf.offset);
@@ -62,8 +80,32 @@ Tensor Checkpoint::find(std::string_view wanted) const {
   return tensor(*index);
 }
 
+size_t Checkpoint::tied_to(size_t index) const {
+  check_index(index);
+  const std::lock_guard lock(mutex_);
+  if (ties_.empty()) {
+    std::map<std::tuple<const Storage *, int64_t, int64_t, int64_t, tw_dtype>, size_t> first;
+    std::vector<size_t> ties;
+    for (size_t i = 0; i < count(); ++i) {
+      const View &layout = leaf(i).layout;
+      const std::tuple elements(leaf(i).storage.get(), leaf(i).offset,
+                                extent_of(layout).end.value(), layout.count(), layout.dtype);
+      ties.push_back(layout.count() == 0 ? i : first.try_emplace(elements, i).first->second);
+    }
+    ties_ = std::move(ties);
+  }
+  return ties_[index];
+}
+
+size_t Checkpoint::verify() const {
+  size_t checked = 0;
+  for (const auto &verifier : document_.verifiers)
+    checked += with_context([&] { return name(); }, verifier);
+  return checked;
+}
+
 std::span<const tw_scalar> Checkpoint::metadata() const {
-  const std::lock_guard lock(metadata_mutex_);
+  const std::lock_guard lock(mutex_);
   if (!metadata_)
     metadata_ = with_context([&] { return name(); }, [&] { return gather_metadata(); });
   return metadata_->scalars;
@@ -72,21 +114,26 @@ std::span<const tw_scalar> Checkpoint::metadata() const {
 std::unique_ptr<const Checkpoint::Metadata> Checkpoint::gather_metadata() const {
   Budget budget = document_.heap.budget();
   Named named = naming_->scalars(budget, sizeof(tw_scalar));
+  for (const auto &[key, value] : document_.annotations) {
+    // Each shard of a model repeats these.
+    if (!value.has_node() && named.names.insert(key.text()).second) named.values.push_back(value);
+  }
   auto metadata = std::make_unique<Metadata>();
   metadata->names = std::move(named.names);
   metadata->scalars.reserve(named.values.size());
   for (const Value value : named.values) {
     const std::string_view key = metadata->names[metadata->scalars.size()];
-    tw_scalar scalar{{key.data(), key.size()}, TW_SCALAR_NONE, 0, 0.0, {"", 0}};
+    tw_scalar scalar{{key.data(), key.size()}, TW_VALUE_NONE, 0, 0.0, {"", 0}};
     if (value.is(Kind::Bool) || value.is(Kind::Int)) {
-      scalar.kind = value.is(Kind::Bool) ? TW_SCALAR_BOOL : TW_SCALAR_INT;
+      scalar.kind = value.is(Kind::Bool) ? TW_VALUE_BOOL : TW_VALUE_INT;
       scalar.integer = value.integer();
     } else if (value.is(Kind::Float)) {
-      scalar.kind = TW_SCALAR_FLOAT;
+      scalar.kind = TW_VALUE_FLOAT;
       scalar.real = value.real();
     } else if (!value.is(Kind::None)) {
-      scalar.kind = value.is(Kind::BigInt) ? TW_SCALAR_BIG_INT : TW_SCALAR_STRING;
+      scalar.kind = value.is(Kind::BigInt) ? TW_VALUE_BIG_INT : TW_VALUE_STRING;
       budget.spend(std::ssize(value.text()));
+      document_.verify_source_of(value);
       const std::string &text = metadata->texts.emplace_back(text_of(value));
       scalar.text = {text.c_str(), text.size()};
     }

@@ -7,26 +7,39 @@
 #include <optional>
 #include <span>
 
-#include "checkpoint/document.h"
+#include "checkpoint/formats/formats.h"
 #include "checkpoint/naming.h"
 
 namespace tw {
 
+// Is told of a tensor that is left out, and why.
+using Skip = std::function<void(std::string_view name, const std::string &reason)>;
+
 // Thread-safe.
 class Checkpoint {
  public:
-  // Every error, here and from its tensors, starts with `name`. That includes those from `load`.
-  Checkpoint(std::string_view name, const std::function<Bytes()> &load, bool read_only,
-             const Limits &limits);
+  // Every error, here and from its tensors, starts with `name`. That includes those from `read`.
+  Checkpoint(std::string_view name, const std::function<Content(Document &)> &read, bool read_only,
+             const OpenSettings &settings);
 
+  const Document &document() const { return document_; }
   const std::string &name() const { return labels_->file; }
   const char *format() const { return document_.format; }
   std::span<const std::string> warnings() const { return document_.warnings; }
 
   size_t count() const { return labels_->names.size(); }
   std::string_view name(size_t index) const { return labels_->names[index]; }
+  const Leaf &leaf(size_t index) const { return *document_.leaf(tensors_[index]); }
   Tensor tensor(size_t index) const;
   Tensor find(std::string_view name) const;
+
+  // The first tensor with the same elements as this one.
+  size_t tied_to(size_t index) const;
+
+  const NameTable &globals() const { return globals_; }
+
+  // Returns the number of checksums.
+  size_t verify() const;
 
   // Gathered at the first call, since long lists of numbers would slow every open.
   std::span<const tw_scalar> metadata() const;
@@ -45,6 +58,7 @@ class Checkpoint {
     std::vector<tw_scalar> scalars;
   };
 
+  void check_index(size_t index) const;
   void index_tensors();
   std::unique_ptr<const Metadata> gather_metadata() const;
 
@@ -53,7 +67,9 @@ class Checkpoint {
   std::optional<Naming> naming_;
   std::shared_ptr<Labels> labels_ = std::make_shared<Labels>();
   std::vector<Value> tensors_;
-  mutable std::mutex metadata_mutex_;
+  NameTable globals_;
+  mutable ForkSafeLock mutex_;  // guards those below
+  mutable std::vector<size_t> ties_;
   mutable std::unique_ptr<const Metadata> metadata_;
 };
 

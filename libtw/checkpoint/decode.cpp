@@ -48,10 +48,17 @@ void flip_signs(const Bytes &bytes, tw_dtype dtype, bool conjugate) {
   }
 }
 
+std::shared_ptr<Storage> byte_swapped(std::shared_ptr<Storage> source, tw_dtype dtype) {
+  if (info(dtype).size <= 1) return source;
+  return changed_copy(std::move(source),
+                      [dtype](const Bytes &bytes) { swap_byte_order(bytes, dtype); });
+}
+
 std::shared_ptr<Storage> changed_copy(std::shared_ptr<Storage> source,
                                       std::function<void(const Bytes &)> change) {
   return std::make_shared<Storage>([source = std::move(source), change = std::move(change)] {
     Bytes copy = copy_of(source->bytes().chars());
+    source->forget();
     change(copy);
     return copy;
   });

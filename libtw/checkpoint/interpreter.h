@@ -6,19 +6,22 @@
 #include <optional>
 #include <span>
 #include <string_view>
-#include <vector>
 
 #include "checkpoint/cursor.h"
-#include "checkpoint/document.h"
+#include "checkpoint/values.h"
 
 namespace tw {
 
 // What the container knows about the storages that a pickle refers to.
 struct Storages {
   // The storage called `key`, in native byte order as far as `dtype` tells, of at least `size`
-  // bytes.
+  // bytes. Null if it is lost from a file that is being salvaged.
   std::function<std::shared_ptr<Storage>(std::string_view key, tw_dtype dtype, int64_t size)> find;
   bool byte_swapped = false;
+  // What the pickle lies in, if that has a checksum. Reading an array verifies it.
+  std::shared_ptr<Storage> pickle{};
+  // For a container with persistent ids of its own: what one stands for.
+  std::function<Value(Value id)> resolve_id{};
 };
 
 class Interpreter;
@@ -46,6 +49,12 @@ std::span<const Rule> python_rules();
 std::span<const Rule> numpy_rules();
 std::span<const Rule> torch_rules();
 
+// Python 2 and NumPy 1 had other names for some modules.
+std::string_view current_module_name(std::string_view module);
+
+// The dtype of "FloatStorage", "FloatTensor" and their kin. The quantized ones give their integers.
+tw_dtype dtype_of_class(std::string_view name, std::string_view suffix);
+
 // What one of torch's persistent ids stands for.
 Value resolve_persistent_id(Interpreter &interpreter, Value id);
 
@@ -53,8 +62,8 @@ class Interpreter {
  public:
   Interpreter(Document &target, Storages source) : document(target), storages(std::move(source)) {}
 
-  // Resolves every record in the document's heap.
-  void run();
+  // Resolves the records from number `first` on, which are those of one pickle.
+  void run(size_t first);
 
   // What `value` stands for.
   Value resolve(Value value);
@@ -62,24 +71,14 @@ class Interpreter {
   // Treats `object` as a call of `callable`. Nothing if no rule makes a value of it.
   Value apply(pickle::Object &object, Value callable, Values args);
 
-  // The items of a tuple, a list or a record of such a sequence. They are not resolved.
-  std::optional<Values> sequence(Value value);
-  // The alternating keys and values of a dict or a record of one. They are not resolved.
-  std::optional<Values> mapping(Value value);
-  // The resolved value under a string key, or nothing.
-  Value lookup(Value mapping, std::string_view key);
-  // A sequence of integers.
-  std::optional<Dims> dims(Value value);
+  // As in values.h, for values that may not have been resolved yet.
+  std::optional<Values> sequence(Value value) { return sequence_of(resolve(value)); }
+  std::optional<Values> mapping(Value value) { return mapping_of(resolve(value)); }
+  Value lookup(Value dict, std::string_view key) { return resolve(tw::lookup(resolve(dict), key)); }
+  std::optional<Dims> dims(Value value) { return dims_of(resolve(value)); }
 
   Document &document;
   const Storages storages;
-
- private:
-  const Rule *rule_for(const pickle::Global &global);
-
-  std::vector<bool> visited_;                       // by node
-  std::vector<std::optional<const Rule *>> rules_;  // by global
-  int depth_ = 0;
 };
 
 }  // namespace tw

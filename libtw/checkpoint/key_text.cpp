@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/interpreter.h"
 #include "checkpoint/pickle/literals.h"
 #include "core/text.h"
 
@@ -135,6 +136,13 @@ std::string text_of(Value value) {
   const std::optional<Bytes> bytes = pickle::decode_latin1(value.text());
   if (!bytes) fail_damaged("some bytes in its pickle are wrongly encoded");
   return utf8_or_latin1(bytes->chars());
+}
+
+std::string qualified_name(const pickle::Global &global) {
+  const bool is_numpy =
+      global.module.starts_with("numpy");  // torch.load knows these by their old names
+  return utf8_or_latin1(
+      concat(is_numpy ? global.module : current_module_name(global.module), ".", global.name));
 }
 
 void check_name_size(size_t size, const Limits &limits) {

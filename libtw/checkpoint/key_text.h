@@ -10,6 +10,9 @@ namespace tw {
 // A string or bytes as UTF-8. Bytes that aren't UTF-8 are read as Latin-1.
 std::string text_of(Value value);
 
+// Such as "collections.OrderedDict", with the module's present name.
+std::string qualified_name(const pickle::Global &global);
+
 // Appends a dict's key as Python's str() prints it, but bytes as text. Where that would take the
 // key's own code, it appends the class and its arguments. Throws once `name` is past its limit.
 void append_key(std::string &name, Value key, const Limits &limits);

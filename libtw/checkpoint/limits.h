@@ -15,6 +15,7 @@ struct Limits {
   int64_t max_pickle_bytes = int64_t{4} << 30;
   int64_t max_index_bytes = 1 << 30;
   int64_t max_expanded_bytes = 1 << 30;
+  int64_t max_inflation = 100;
 };
 
 inline std::string past_limit(std::string_view what, std::string_view option, int64_t limit) {

@@ -99,14 +99,14 @@ class Members {
 //   visitor.leave() follows the last member of a container that it went into;
 //   visitor.cycle() stands for a member that contains itself.
 template <class Visitor>
-void walk(const Document &document, Visitor &visitor) {
+void walk(const Document &document, Value root, Visitor &visitor) {
   struct Frame {
     Members members;
     uint32_t id;
   };
   std::vector<Frame> stack;
   std::vector<bool> on_stack(document.heap.node_count());
-  Members::Member member{meaning(document.root), {}};
+  Members::Member member{meaning(root), {}};
   for (;;) {
     if (member.value.has_node() && on_stack[member.value.node().id]) {
       visitor.cycle();
@@ -263,9 +263,10 @@ class Collector {
 
 }  // namespace
 
-Naming::Naming(const Document &document) : document_(document), place_(document.heap.node_count()) {
+Naming::Naming(const Document &document, Value root)
+    : document_(document), root_(root), place_(document.heap.node_count()) {
   Counter counter(document.limits, census_, place_);
-  walk(document, counter);
+  walk(document, root, counter);
   total_ = counter.total();
 }
 
@@ -279,7 +280,7 @@ Named Naming::collect(int64_t Census::*wanted, Budget &budget, int64_t bytes_eac
   });
   if (total_.*wanted == 0) return {};
   collector.named.names.reserve(static_cast<size_t>(total_.*wanted));
-  walk(document_, collector);
+  walk(document_, root_, collector);
   return std::move(collector.named);
 }
 

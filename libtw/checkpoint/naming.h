@@ -17,7 +17,7 @@ struct Named {
 class Naming {
  public:
   // Counts the paths through the document, and throws if they are too many or too deep.
-  explicit Naming(const Document &document);
+  Naming(const Document &document, Value root);
 
   // Each spends `bytes_each` from `budget` for a value, besides the size of its name.
   Named tensors(Budget &budget, int64_t bytes_each) const;
@@ -34,6 +34,7 @@ class Naming {
   Named collect(int64_t Census::*wanted, Budget &budget, int64_t bytes_each) const;
 
   const Document &document_;
+  const Value root_;
   std::vector<Census> census_;   // of the containers that were reached
   std::vector<uint32_t> place_;  // by node: one more than its index in census_
   Census total_;

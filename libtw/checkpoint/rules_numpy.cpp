@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "checkpoint/decode.h"
+#include "checkpoint/dtype_codes.h"
 #include "checkpoint/interpreter.h"
 #include "checkpoint/pickle/literals.h"
 #include "core/convert.h"
@@ -23,18 +24,6 @@ struct ArrayType {
   }
 };
 
-tw_dtype dtype_of_code(std::string_view code) {
-  constexpr std::pair<std::string_view, tw_dtype> kCodes[] = {
-      {"b1", TW_BOOL},      {"i1", TW_INT8},       {"i2", TW_INT16},   {"i4", TW_INT32},
-      {"i8", TW_INT64},     {"u1", TW_UINT8},      {"u2", TW_UINT16},  {"u4", TW_UINT32},
-      {"u8", TW_UINT64},    {"f2", TW_FLOAT16},    {"f4", TW_FLOAT32}, {"f8", TW_FLOAT64},
-      {"c8", TW_COMPLEX64}, {"c16", TW_COMPLEX128}};
-  for (const auto &[known, dtype] : kCodes) {
-    if (code == known) return dtype;
-  }
-  return TW_DTYPE_UNKNOWN;
-}
-
 // A dtype is the record numpy.dtype(code, ...), with the byte order second in its state. Those from
 // ml_dtypes have a class for a code.
 ArrayType array_type(const Call &call, Value record) {
@@ -44,7 +33,7 @@ ArrayType array_type(const Call &call, Value record) {
   const Values state = call.interpreter.sequence(record.object().state).value_or(Values());
   ArrayType type;
   if (!args.empty() && args[0].is_text()) {
-    type = {args[0].text(), dtype_of_code(args[0].text())};
+    type = {args[0].text(), dtype_of_numpy_code(args[0].text())};
   } else if (!args.empty() && args[0].is(Kind::Global) && args[0].global().module == "ml_dtypes") {
     type = {"f", dtype_named(args[0].global().name)};
   }
@@ -68,15 +57,17 @@ std::shared_ptr<Storage> array_storage(const Call &call, Value data, ArrayType t
   // Each byte is encoded in one or two.
   check_size(encoded ? std::clamp(size, stored / 2, stored) : stored);
   pickle::Heap &heap = call.interpreter.document.heap;
-  heap.budget().spend(std::min<int64_t>(stored, pickle::Heap::kLongText));
-  return std::make_shared<Storage>([=, source = heap.share(data.text())] {
-    const std::optional<Bytes> bytes =
-        encoded ? pickle::decode_latin1(source.chars()) : copy_of(source.chars());
-    if (!bytes) fail_damaged("a NumPy array's bytes are wrongly encoded");
-    check_size(bytes->size);
-    if (type.byte_swapped) swap_byte_order(*bytes, type.dtype);
-    return *bytes;
-  });
+
+  return std::make_shared<Storage>(
+      [=, source = heap.share(data.text()), whole = call.interpreter.storages.pickle] {
+        if (whole) whole->bytes();
+        const std::optional<Bytes> bytes =
+            encoded ? pickle::decode_latin1(source.chars()) : copy_of(source.chars());
+        if (!bytes) fail_damaged("a NumPy array's bytes are wrongly encoded");
+        check_size(bytes->size);
+        if (type.byte_swapped) swap_byte_order(*bytes, type.dtype);
+        return *bytes;
+      });
 }
 
 // The data is in C order for `stored_shape`, whose dimension axes[i] is the array's dimension i.
@@ -100,7 +91,10 @@ Value array(const Call &call, const ArrayType &type, Value data, const Dims &sto
         type.dtype, layout.shape,
         "it is a NumPy array of a dtype that torch lacks; save it as float32 or float64"));
   }
-  return document.add({layout, array_storage(call, data, type, stored.byte_count())});
+  document.inflate(stored.byte_count());  // many arrays could be made of the same bytes
+  return document.add({.layout = layout,
+                       .storage = array_storage(call, data, type, stored.byte_count()),
+                       .flags = TW_TENSOR_NUMPY});
 }
 
 Value array_in_order(const Call &call, const ArrayType &type, Value data, Dims shape,
@@ -178,7 +172,14 @@ Value scalar(const Call &call) {
   }
 }
 
+Value masked_array(const Call &call) {
+  call.interpreter.document.warn(
+      "a masked array is no tensor, and is not listed; save its filled() instead");
+  return opaque(call);
+}
+
 constexpr Rule kRules[] = {
+    {"numpy.ma.core", "_mareconstruct", masked_array},
     {"numpy._core.multiarray", "_reconstruct", reconstruct},
     {"numpy._core.multiarray", "scalar", scalar},
     {"numpy._core.numeric", "_frombuffer", from_buffer},

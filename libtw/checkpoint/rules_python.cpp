@@ -18,7 +18,7 @@ void prepend(Heap &heap, pickle::Array &array, Values initial) {
 }
 
 // OrderedDict(), Counter({...}) and, from Python 2, OrderedDict([[key, value], ...]).
-Value mapping_of(const Call &call, Value initial) {
+Value as_mapping(const Call &call, Value initial) {
   Heap &heap = call.interpreter.document.heap;
   pickle::Array flattened;
   for (const Value item : call.interpreter.sequence(initial).value_or(Values())) {
@@ -32,16 +32,16 @@ Value mapping_of(const Call &call, Value initial) {
   return {};
 }
 
-Value sequence_of(const Call &call, Value initial) {
+Value as_sequence(const Call &call, Value initial) {
   prepend(call.interpreter.document.heap, call.object.items,
           call.interpreter.sequence(initial).value_or(Values()));
   call.object.role = Object::Role::Sequence;
   return {};
 }
 
-Value mapping(const Call &call) { return mapping_of(call, call.arg(0)); }
-Value default_dict(const Call &call) { return mapping_of(call, call.arg(1)); }
-Value sequence(const Call &call) { return sequence_of(call, call.arg(0)); }
+Value mapping(const Call &call) { return as_mapping(call, call.arg(0)); }
+Value default_dict(const Call &call) { return as_mapping(call, call.arg(1)); }
+Value sequence(const Call &call) { return as_sequence(call, call.arg(0)); }
 
 template <Kind kKind>
 Value set(const Call &call) {

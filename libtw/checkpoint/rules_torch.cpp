@@ -1,41 +1,17 @@
 // torch's storages and tensors, in each of the forms that its releases have pickled them.
 #include "checkpoint/decode.h"
+#include "checkpoint/dtype_codes.h"
+#include "checkpoint/formats/formats.h"
 #include "checkpoint/interpreter.h"
+#include "checkpoint/pickle/literals.h"
+#include "checkpoint/quantized.h"
+#include "checkpoint/sparse.h"
 #include "core/text.h"
 
 namespace tw {
 namespace {
 
 // Storages ----------------------------------------------------------------------------------------
-
-// From "FloatStorage", "FloatTensor" and their kin. The quantized ones give their raw integers.
-tw_dtype dtype_of_class(std::string_view name, std::string_view suffix) {
-  constexpr std::pair<std::string_view, tw_dtype> kClasses[] = {{"Float", TW_FLOAT32},
-                                                                {"Half", TW_FLOAT16},
-                                                                {"BFloat16", TW_BFLOAT16},
-                                                                {"Double", TW_FLOAT64},
-                                                                {"Long", TW_INT64},
-                                                                {"Int", TW_INT32},
-                                                                {"Short", TW_INT16},
-                                                                {"Char", TW_INT8},
-                                                                {"Byte", TW_UINT8},
-                                                                {"Bool", TW_BOOL},
-                                                                {"Untyped", TW_UINT8},
-                                                                {"_Untyped", TW_UINT8},
-                                                                {"ComplexFloat", TW_COMPLEX64},
-                                                                {"ComplexDouble", TW_COMPLEX128},
-                                                                {"QInt8", TW_INT8},
-                                                                {"QUInt8", TW_UINT8},
-                                                                {"QInt32", TW_INT32},
-                                                                {"QUInt4x2", TW_UINT8},
-                                                                {"QUInt2x4", TW_UINT8}};
-  if (!name.ends_with(suffix)) return TW_DTYPE_UNKNOWN;
-  name.remove_suffix(suffix.size());
-  for (const auto &[prefix, dtype] : kClasses) {
-    if (name == prefix) return dtype;
-  }
-  return TW_DTYPE_UNKNOWN;
-}
 
 // The id is ("storage", class, key, device, count[, view]), and a view is (key, offset, count).
 Value storage_from_id(Interpreter &interpreter, Values id) {
@@ -49,7 +25,11 @@ Value storage_from_id(Interpreter &interpreter, Values id) {
   leaf.storage = interpreter.storages.find(
       key.is_text() ? key.text() : std::string_view(std::to_string(key.integer())), dtype,
       leaf.layout.byte_count());
-  if (dtype == TW_DTYPE_UNKNOWN) {
+  if (const QuantizedType *quantized = quantized_type(type.global().name))
+    leaf.form = quantized->name;
+  if (!leaf.storage) {
+    leaf = Leaf::unreadable(dtype, leaf.layout.shape, std::string(kLost), TW_ERR_FORMAT);
+  } else if (dtype == TW_DTYPE_UNKNOWN) {
     leaf = Leaf::unreadable(
         dtype, leaf.layout.shape,
         concat("libtw doesn't know its storage type, ", quote(type.global().name)));
@@ -69,9 +49,19 @@ Value storage_from_id(Interpreter &interpreter, Values id) {
   return interpreter.document.add(std::move(leaf));
 }
 
+// Outside torch.save, a storage pickles as the bytes of a legacy file that holds it.
+Value storage_from_bytes(const Call &call) {
+  Document &document = call.interpreter.document;
+  const auto bytes =
+      call.arg(0).is_bytes() ? pickle::bytes_of(call.arg(0), document.heap) : std::nullopt;
+  if (!bytes || !is_torch_legacy(bytes->chars())) call.malformed();
+  document.inflate(bytes->size);  // many storages could be made of the same bytes
+  return meaning(read_torch_legacy(*bytes, document));
+}
+
 // Dense tensors -----------------------------------------------------------------------------------
 
-Dims dims_of(const Call &call, Value value) {
+Dims required_dims(const Call &call, Value value) {
   std::optional<Dims> dims = call.interpreter.dims(value);
   if (!dims) call.malformed();
   return std::move(*dims);
@@ -80,22 +70,6 @@ Dims dims_of(const Call &call, Value value) {
 tw_dtype dtype_of(const Call &call, Value value) {
   if (!value.is(Kind::Global)) call.malformed();
   return dtype_named(value.global().name);
-}
-
-void check_bounds(const View &layout, int64_t offset, int64_t storage_bytes) {
-  const auto refuse = [&](auto... why) {
-    fail_damaged("a tensor, ", layout, " with strides ", layout.strides, " at offset ", offset,
-                 ", ", why...);
-  };
-  if (layout.strides.size() != layout.ndim()) refuse("has the wrong number of strides");
-  if (offset < 0 || std::ranges::any_of(layout.strides, [](int64_t step) { return step < 0; })) {
-    refuse("has a negative offset or stride");
-  }
-  check_layout(layout);
-  if (layout.count() == 0) return;
-  if (!(Checked(offset) * layout.item_size() + extent_of(layout).end).at_most(storage_bytes)) {
-    refuse("reaches outside the bounds of its storage, of ", storage_bytes, " bytes");
-  }
 }
 
 // `args` start with (storage, offset, shape, strides). `dtype` is given for an untyped storage.
@@ -107,35 +81,24 @@ Leaf strided(const Call &call, Values args, std::optional<tw_dtype> dtype = std:
   if (offset.is(Kind::BigInt)) fail_damaged("a tensor's offset is too large for 64 bits");
   if (!offset.is(Kind::Int)) call.malformed();
   const tw_dtype stored = source ? source->layout.dtype : TW_DTYPE_UNKNOWN;
-  View layout{nullptr, dtype.value_or(stored), dims_of(call, args[2]), dims_of(call, args[3])};
+  View layout{nullptr, dtype.value_or(stored), required_dims(call, args[2]),
+              required_dims(call, args[3])};
 
-  const auto unreadable = [&](std::string why, tw_status status = TW_ERR_UNSUPPORTED) {
-    return Leaf::unreadable(layout.dtype, layout.shape, std::move(why), status);
+  const auto unreadable = [&](std::string why) {
+    return Leaf::unreadable(layout.dtype, layout.shape, std::move(why));
   };
   if (!source || !source->is_storage)
     return unreadable("its storage is not in a form that libtw knows");
   if (!source->problem.empty()) return unreadable(source->problem);
   if (layout.dtype == TW_DTYPE_UNKNOWN) return unreadable("libtw doesn't know its dtype");
 
-  const int64_t storage_bytes = source->layout.byte_count();
-  check_bounds(layout, offset.integer(), storage_bytes);
-  const int64_t limit = interpreter.document.limits.max_expanded_bytes;
-  if (layout.byte_count() - storage_bytes > limit) {
-    return unreadable(
-        past_limit(concat("it expands ", storage_bytes, " bytes to ", layout.byte_count()),
-                   "max_expanded_bytes", limit),
-        TW_ERR_LIMIT);
-  }
-  if (source->offset % layout.item_size() != 0) call.malformed();
-
-  const int64_t start = layout.count() == 0 ? 0 : offset.integer() * layout.item_size();
-  Leaf leaf{std::move(layout), source->storage, source->offset + start};
-  if (interpreter.storages.byte_swapped && info(stored).size == 1 && leaf.layout.item_size() > 1) {
-    leaf.storage = changed_copy(leaf.storage, [type = leaf.layout.dtype](const Bytes &bytes) {
-      swap_byte_order(bytes, type);
-    });
-  }
-  leaf.storage->require_alignment(leaf.layout.item_size());
+  std::shared_ptr<Storage> storage = source->storage;
+  if (interpreter.storages.byte_swapped && info(stored).size == 1)
+    storage = byte_swapped(storage, layout.dtype);
+  Leaf leaf = interpreter.document.strided(std::move(layout), offset.integer(), std::move(storage),
+                                           source->offset, source->layout.byte_count());
+  if (args.size() > 4 && args[4].is(Kind::Bool) && args[4].integer())
+    leaf.flags = TW_TENSOR_REQUIRES_GRAD;
   return leaf;
 }
 
@@ -167,7 +130,7 @@ Value tensor_instance(const Call &call) {
   const std::optional<Values> state = call.interpreter.sequence(call.object.state);
   if (dtype == TW_DTYPE_UNKNOWN || !state || state->size() != 4) return {};
   Document &document = call.interpreter.document;
-  if (!dims_of(call, (*state)[2]).empty()) return document.add(strided(call, *state));
+  if (!required_dims(call, (*state)[2]).empty()) return document.add(strided(call, *state));
   return document.add({c_order_view(nullptr, dtype, {0}), std::make_shared<Storage>(allocate(0))});
 }
 
@@ -176,6 +139,16 @@ Value tensor_instance(const Call &call) {
 Value first_argument(const Call &call) {
   if (call.args.empty()) call.malformed();
   return call.arg(0);
+}
+
+// (tensor, requires_grad, hooks[, attributes])
+Value parameter(const Call &call) {
+  const Leaf *data = call.interpreter.document.leaf(first_argument(call));
+  if (!data) return call.arg(0);
+  Leaf leaf = *data;
+  const bool requires_grad = call.arg(1).is(Kind::Bool) && call.arg(1).integer();
+  leaf.flags = TW_TENSOR_PARAMETER | (requires_grad ? TW_TENSOR_REQUIRES_GRAD : 0);
+  return call.interpreter.document.add(std::move(leaf));
 }
 
 // An old Parameter or Variable has its data as an argument, first in its state, or as "data" there.
@@ -212,49 +185,124 @@ Value device_tensor(const Call &call) {
   const Leaf *data = call.interpreter.document.leaf(call.arg(0));
   const tw_dtype dtype = dtype_of(call, call.arg(1));
   if (!data) call.malformed();
-  if (dtype == data->layout.dtype) return call.arg(0);
+  if (dtype == data->layout.dtype && !data->flags) return call.arg(0);
+  if (data->computed_from_others) call.malformed();
   if (dtype == TW_DTYPE_UNKNOWN || !data->problem.empty()) return unknown_kind(call);
-  const Tensor source(data->layout, data->storage, data->offset);
   return call.interpreter.document.add(
-      {c_order_view(nullptr, dtype, data->layout.shape), std::make_shared<Storage>([source, dtype] {
-         View view = c_order_view(nullptr, dtype, source.layout().shape);
-         Bytes bytes = allocate(view.byte_count());
-         view.data = bytes.data;
-         source.read_into(view);
-         return bytes;
-       })});
+      Leaf::computed(dtype, data->layout.shape,
+                     [source = data->tensor()](const View &view) { source.read_into(view); }));
 }
 
-// Kinds that are listed, but not decoded ----------------------------------------------------------
+// Tensors that are not dense ----------------------------------------------------------------------
 
-// (layout, (indices, values, shape[, is_coalesced])) or (layout, (rows, columns, values, shape))
+Value with_parts(const Call &call, Leaf leaf, const char *form, std::vector<Value> parts) {
+  pickle::Heap &heap = call.interpreter.document.heap;
+  parts.insert(parts.begin(), heap.sequence(leaf.layout.shape));
+  leaf.form = form;
+  leaf.parts = heap.container(Kind::Tuple, parts);
+  return call.interpreter.document.add(std::move(leaf));
+}
+
+// (layout, (indices, values, shape[, is_coalesced])) or (layout, (compressed, plain, values,
+// shape))
 Value sparse_tensor(const Call &call) {
   Interpreter &interpreter = call.interpreter;
-  const Values parts = interpreter.sequence(call.arg(1)).value_or(Values());
-  if (parts.size() < 3) call.malformed();
-  const size_t values_at = interpreter.sequence(parts[2]) ? 1 : 2;
-  const Leaf *values = interpreter.document.leaf(interpreter.resolve(parts[values_at]));
-  if (!values || parts.size() < values_at + 2) call.malformed();
-  return unreadable(call, values->layout.dtype, dims_of(call, parts[values_at + 1]),
-                    "it is sparse, which libtw doesn't decode; save its to_dense() instead");
+  const Values named = call.arg(0).is(Kind::Object)
+                           ? interpreter.sequence(call.arg(0).object().args).value_or(Values())
+                           : Values();
+  const SparseLayout *layout =
+      named.size() == 1 && named[0].is_text() ? sparse_layout(named[0].text()) : nullptr;
+  if (!layout) return unknown_kind(call);
+  const Values given = interpreter.sequence(call.arg(1)).value_or(Values());
+  const size_t tensor_count = layout->compressed ? 3 : 2;
+  if (given.size() <= tensor_count) call.malformed();
+  const Dims shape = required_dims(call, given[tensor_count]);
+
+  std::vector<Value> parts;
+  std::vector<const Leaf *> leaves;
+  for (const Value part : given.first(tensor_count)) {
+    leaves.push_back(interpreter.document.leaf(parts.emplace_back(interpreter.resolve(part))));
+    if (!leaves.back() || leaves.back()->computed_from_others) call.malformed();
+  }
+  for (const Leaf *part : leaves) {
+    if (!part->problem.empty())
+      return unreadable(call, leaves.back()->layout.dtype, shape, part->problem);
+  }
+  if (!layout->compressed)
+    parts.push_back(given.size() > 3 && given[3].is(Kind::Bool) ? given[3] : Value::none());
+  return with_parts(call, densified(*layout, shape, leaves, interpreter.document), layout->name,
+                    parts);
 }
 
+// (storage, offset, shape, strides, quantizer, ...), where the quantizer is (scheme, scale, zero
+// point) or (scheme, scales, zero points, axis).
 Value quantized_tensor(const Call &call) {
-  return unreadable(call, TW_FLOAT32, dims_of(call, call.arg(2)),
-                    "it is quantized, which libtw doesn't decode; save its dequantize() instead");
+  Interpreter &interpreter = call.interpreter;
+  Document &document = interpreter.document;
+  const Leaf *storage = document.leaf(call.arg(0));
+  const Dims shape = required_dims(call, call.arg(2)), strides = required_dims(call, call.arg(3));
+  const Values quantizer = interpreter.sequence(call.arg(4)).value_or(Values());
+  if (!storage || !call.arg(1).is(Kind::Int) || quantizer.size() < 3) call.malformed();
+  if (!storage->problem.empty()) return unreadable(call, TW_FLOAT32, shape, storage->problem);
+  if (!storage->is_storage || !storage->form) call.malformed();
+  for (const Value field : quantizer.first(3)) {
+    const Leaf *table = document.leaf(interpreter.resolve(field));
+    if (table && !table->problem.empty())
+      return unreadable(call, TW_FLOAT32, shape, table->problem);
+    if (table && table->computed_from_others) call.malformed();
+  }
+  Leaf leaf = dequantized(*storage, call.arg(1).integer(), shape, strides, quantizer, document);
+  return with_parts(call, std::move(leaf), "quantized",
+                    {document.heap.text(Kind::String, storage->form), call.arg(0), call.arg(1),
+                     document.heap.sequence(strides), call.arg(4)});
 }
 
 Value meta_tensor(const Call &call) {
-  return unreadable(call, dtype_of(call, call.arg(0)), dims_of(call, call.arg(1)),
-                    "it is a meta tensor, which has a shape but no data");
+  const tw_dtype dtype = dtype_of(call, call.arg(0));
+  Leaf leaf = Leaf::unreadable(dtype, required_dims(call, call.arg(1)),
+                               "it is a meta tensor, which has a shape but no data");
+  if (dtype == TW_DTYPE_UNKNOWN) return call.interpreter.document.add(std::move(leaf));
+  return with_parts(call, std::move(leaf), "meta",
+                    {call.interpreter.document.heap.text(Kind::String, info(dtype).name)});
 }
 
 // (class, dtype, shape, ...)
 Value wrapper_subclass(const Call &call) {
   const std::string type = call.arg(0).is(Kind::Global) ? quote(call.arg(0).global().name) : "one";
-  return unreadable(call, dtype_of(call, call.arg(1)), dims_of(call, call.arg(2)),
+  return unreadable(call, dtype_of(call, call.arg(1)), required_dims(call, call.arg(2)),
                     concat("its values are computed by a subclass, ", type,
                            ", whose code libtw doesn't run; save it as a plain tensor"));
+}
+
+// Modules that pickle in ways of their own
+// ---------------------------------------------------------
+
+// A torch.fx module is rebuilt from (its attributes, the imports that its code needs).
+Value graph_module(const Call &call) {
+  if (!call.arg(0).is(Kind::Dict)) return {};
+  call.object.state = call.arg(0);
+  call.object.args = call.interpreter.document.heap.container(Kind::Tuple);
+  return {};
+}
+
+// torch.compile's wrapper is rebuilt from (the module, the compiler's settings), and its state_dict
+// has the module under `_orig_mod`.
+Value compiled_module(const Call &call) {
+  pickle::Heap &heap = call.interpreter.document.heap;
+  if (call.args.empty()) return {};
+  const Value modules = heap.container(Kind::Dict), state = heap.container(Kind::Dict);
+  heap.assign(modules, {Kind::String, "_orig_mod"}, call.args[0]);
+  heap.assign(state, {Kind::String, "_parameters"}, heap.container(Kind::Dict));
+  heap.assign(state, {Kind::String, "_buffers"}, heap.container(Kind::Dict));
+  heap.assign(state, {Kind::String, "_modules"}, modules);
+  call.object.state = state;
+  call.object.args = heap.container(Kind::Tuple);
+  return {};
+}
+
+Value uninitialized(const Call &call) {
+  return unreadable(call, TW_DTYPE_UNKNOWN, {},
+                    "it belongs to a lazy module that never ran, and so has no data");
 }
 
 // The first that matches is taken.
@@ -262,13 +310,14 @@ constexpr Rule kRules[] = {
     {"torch._utils", "_rebuild_tensor", tensor},
     {"torch._utils", "_rebuild_tensor_v2", tensor},
     {"torch._utils", "_rebuild_tensor_v3", untyped_tensor},
-    {"torch._utils", "_rebuild_parameter*", first_argument},
+    {"torch._utils", "_rebuild_parameter*", parameter},
     {"torch._utils", "_rebuild_device_tensor_from_*", device_tensor},
     {"torch._utils", "_rebuild_sparse_*", sparse_tensor},
     {"torch._utils", "_rebuild_qtensor", quantized_tensor},
     {"torch._utils", "_rebuild_meta_tensor_no_storage", meta_tensor},
     {"torch._utils", "_rebuild_wrapper_subclass", wrapper_subclass},
     {"torch._utils", "_rebuild_*", unknown_kind},
+    {"torch.storage", "_load_from_bytes", storage_from_bytes},
     {"torch.nested._internal.nested_tensor", "_rebuild_*", unknown_kind},
     {"torch._tensor", "_rebuild_from_type*", typed_tensor},
     {"torch.tensor", "_rebuild_from_type*", typed_tensor},
@@ -276,6 +325,10 @@ constexpr Rule kRules[] = {
     {"torch.cuda", "*Tensor", tensor_instance},
     {"torch.nn.parameter", "Parameter", variable},
     {"torch.autograd.variable", "Variable", variable},
+    {"torch.nn.parameter", "Uninitialized*", uninitialized},
+    {"torch.fx.graph_module", "reduce_graph_module", graph_module},
+    {"torch._dynamo.eval_frame", "OptimizedModule", compiled_module},
+    {"torch.torch_version", "TorchVersion", first_argument},
     {"torch.jit._pickle", "build_*", first_argument},
     {"torch.jit._pickle", "restore_type_tag", first_argument},
 };
@@ -284,10 +337,27 @@ constexpr Rule kRules[] = {
 
 std::span<const Rule> torch_rules() { return kRules; }
 
+tw_dtype dtype_of_class(std::string_view name, std::string_view suffix) {
+  if (const QuantizedType *quantized = quantized_type(name)) return quantized->stored;
+  if (!name.ends_with(suffix)) return TW_DTYPE_UNKNOWN;
+  name.remove_suffix(suffix.size());
+  return name == "Untyped" || name == "_Untyped" ? TW_UINT8 : dtype_of_torch_code(name);
+}
+
 Value resolve_persistent_id(Interpreter &interpreter, Value id) {
   const Values fields = interpreter.sequence(id).value_or(Values());
   if (fields.size() >= 2 && fields[0].is_text("module")) return interpreter.resolve(fields[1]);
-  if (!fields.empty() && fields[0].is_text("storage")) return storage_from_id(interpreter, fields);
+  if (!fields.empty() && fields[0].is_text("storage")) {
+    if (interpreter.storages.find) return storage_from_id(interpreter, fields);
+    fail(TW_ERR_FORMAT,
+         "this is only the pickle of a checkpoint, without its storages; open the file or the "
+         "folder that holds both");
+  }
+  if (id.is_text() && id.text().starts_with("('storage'")) {
+    fail(TW_ERR_UNSUPPORTED,
+         "it was saved with pickle protocol 0, in which not even torch can find its storages; save "
+         "it again with the default");
+  }
   fail(TW_ERR_UNSUPPORTED, "its pickle refers to outside data in a way that torch.save doesn't; ",
        "open it with the library that wrote it");
 }

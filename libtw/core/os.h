@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/bytes.h"
 
@@ -12,6 +13,36 @@ namespace tw::os {
 // A file's bytes, writable without changing the file: mapped if `map` is set and that is possible,
 // and else read.
 Bytes load_file(const char *path, bool map);
+
+struct FileInfo {
+  bool is_folder;
+  int64_t size;
+};
+
+// Follows links. Nothing if there is no such file.
+std::optional<FileInfo> file_info(const std::string &path);
+
+// The names in a folder, sorted.
+std::vector<std::string> list_folder(const std::string &path);
+
+// `path` as it would be from any working directory. Links are left as they are.
+std::string absolute_path(const std::string &path);
+
+// A file that takes the place of `path` at commit(), and else leaves no trace.
+class NewFile {
+ public:
+  explicit NewFile(const std::string &path);
+  NewFile(const NewFile &) = delete;
+  NewFile &operator=(const NewFile &) = delete;
+  ~NewFile();
+
+  void write_at(int64_t offset, std::string_view bytes);
+  void commit();
+
+ private:
+  std::string target_, folder_, temporary_;  // the last is empty while the file has no name
+  int fd_ = -1;
+};
 
 // The text of a small file, such as those that the kernel serves, if it can be read.
 std::optional<std::string> read_text(const std::string &path);

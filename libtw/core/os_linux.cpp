@@ -1,15 +1,11 @@
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <csignal>
 #include <cstdlib>
-#include <system_error>
 
 #include "core/cgroup.h"
 #include "core/error.h"
@@ -18,64 +14,6 @@
 namespace tw::os {
 namespace {
 
-[[noreturn]] void fail_with(int code, std::string_view action) {
-  throw Error(TW_ERR_IO, concat(action, ": ", std::generic_category().message(code)), code);
-}
-
-class File {
- public:
-  // Without O_NONBLOCK, opening a pipe that nobody writes to would hang.
-  explicit File(const char *path) : fd_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {
-    if (fd_ >= 0) fcntl(fd_, F_SETFL, 0);
-  }
-  File(const File &) = delete;
-  File &operator=(const File &) = delete;
-  ~File() {
-    if (fd_ >= 0) close(fd_);
-  }
-
-  int fd() const { return fd_; }
-
-  // Reads until `size` bytes or the end of the file, and returns how many there were.
-  int64_t read_into(std::byte *buffer, int64_t size) const {
-    int64_t done = 0;
-    while (done < size) {
-      const ssize_t count = read(fd_, buffer + done, static_cast<size_t>(size - done));
-      if (count == 0) break;
-      if (count < 0 && errno != EINTR) fail_with(errno, "can't read the file");
-      done += std::max<ssize_t>(count, 0);
-    }
-    return done;
-  }
-
-  // `expected` is only a hint: pipes and the kernel's own files report no size.
-  Bytes read_all(int64_t expected) const {
-    Bytes buffer = allocate(std::max<int64_t>(expected + 1, 4096));
-    int64_t size = read_into(buffer.data, buffer.size);
-    while (size == buffer.size) {
-      Bytes larger = allocate(2 * size);
-      std::copy_n(buffer.data, size, larger.data);
-      buffer = std::move(larger);
-      size += read_into(buffer.data + size, buffer.size - size);
-    }
-    return buffer.slice(0, size);
-  }
-
- private:
-  int fd_;
-};
-
-// torch writes to tensors whatever their flags say, so the mapping is writable, and private. With
-// MAP_NORESERVE, a file larger than memory still maps.
-std::optional<Bytes> map_file(const File &file, int64_t size) {
-  const auto length = static_cast<size_t>(size);
-  void *address =
-      mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.fd(), 0);
-  if (address == MAP_FAILED) return std::nullopt;
-  return Bytes{std::shared_ptr<void>(address, [length](void *start) { munmap(start, length); }),
-               static_cast<std::byte *>(address), size};
-}
-
 int cpus_in_affinity_mask() {
   cpu_set_t masks[8];  // 8,192 CPUs, the most that Linux supports
   if (sched_getaffinity(0, sizeof masks, masks) != 0) return 1;
@@ -83,32 +21,6 @@ int cpus_in_affinity_mask() {
 }
 
 }  // namespace
-
-Bytes load_file(const char *path, bool map) {
-  const File file(path);
-  struct stat status{};
-  if (file.fd() < 0 || fstat(file.fd(), &status) != 0) fail_with(errno, "can't open the file");
-  if (S_ISDIR(status.st_mode)) {
-    throw Error(TW_ERR_IO, "this is a directory; give the path of a checkpoint file in it", EISDIR);
-  }
-  if (!S_ISREG(status.st_mode) && !S_ISFIFO(status.st_mode)) {
-    fail(TW_ERR_FORMAT, "this is a device, not a checkpoint file; check the path");
-  }
-  if (map && S_ISREG(status.st_mode) && status.st_size > 0) {
-    if (std::optional<Bytes> mapping = map_file(file, status.st_size)) return *mapping;
-  }
-  return file.read_all(status.st_size);
-}
-
-std::optional<std::string> read_text(const std::string &path) {
-  const File file(path.c_str());
-  if (file.fd() < 0) return std::nullopt;
-  try {
-    return std::string(file.read_all(0).chars());
-  } catch (const Error &) {
-    return std::nullopt;
-  }
-}
 
 void prefer_huge_pages(void *memory, int64_t size) {
   madvise(memory, static_cast<size_t>(size), MADV_HUGEPAGE);

@@ -33,6 +33,12 @@ Tensor Tensor::copy_of(const View &source, tw_dtype dtype) {
   return result;
 }
 
+Tensor Tensor::with_layout(View layout) const {
+  Tensor result(std::move(layout), storage_, offset_);
+  result.origin_ = origin_;
+  return result;
+}
+
 std::string Tensor::label() const {
   return origin_ ? concat(origin_->file, ": tensor ", quote(origin_->name)) : "";
 }

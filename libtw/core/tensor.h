@@ -32,6 +32,14 @@ class Tensor {
 
   // All but the data, which is null.
   const View &layout() const { return layout_; }
+  const std::shared_ptr<Storage> &storage() const { return storage_; }
+  int64_t offset() const { return offset_; }
+
+  // "file: tensor 'name'", or nothing.
+  std::string label() const;
+
+  // The same storage under a checked layout, which starts where this tensor does.
+  Tensor with_layout(View layout) const;
 
   // These load the storage, and so can fail.
   void load() const;
@@ -47,8 +55,6 @@ class Tensor {
   Tensor expand(Dims shape) const;
 
  private:
-  // "file: tensor 'name'", or nothing.
-  std::string label() const;
   std::byte *start_in(std::byte *storage_start) const;
   View view_at(std::byte *data) const;
   int checked_dim(int64_t dim) const;

@@ -106,6 +106,8 @@ std::string printable(std::string_view text, size_t max_bytes) {
   return out.replace(head, tail - head, "...");
 }
 
+std::string file_label(std::string_view path) { return path.empty() ? "''" : printable(path, 400); }
+
 std::string quote(std::string_view name) { return concat("'", printable(name, 200), "'"); }
 
 }  // namespace tw

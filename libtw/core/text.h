@@ -28,6 +28,9 @@ void append_escape(std::string &out, char32_t code);
 // `text` with all that is not printable escaped, and its middle cut if it exceeds `max_bytes`.
 std::string printable(std::string_view text, size_t max_bytes);
 
+// A path for the start of a message, short enough that the cause fits in a tw_error after it.
+std::string file_label(std::string_view path);
+
 // A name for a message: printable, short and in quotes.
 std::string quote(std::string_view name);
 

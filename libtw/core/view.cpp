@@ -25,6 +25,8 @@ bool strides_nest(const View &view) {
   return true;
 }
 
+}  // namespace
+
 bool repeats_an_element(const View &view) {
   if (view.count() == 0 || strides_nest(view)) return false;
   const Extent extent = extent_of(view);
@@ -40,8 +42,6 @@ bool repeats_an_element(const View &view) {
   std::ranges::sort(offsets);
   return std::ranges::adjacent_find(offsets) != offsets.end();
 }
-
-}  // namespace
 
 int64_t View::count() const {
   int64_t product = 1;

@@ -54,6 +54,9 @@ struct Extent {
 };
 Extent extent_of(const View &view);
 
+// Whether two of its elements have one address.
+bool repeats_an_element(const View &view);
+
 // Whether two views may share memory. Views that interleave count as sharing.
 bool may_overlap(const View &a, const View &b);
 

@@ -71,7 +71,7 @@ void Linear::pack(const View &weight, int max_threads) {
   });
 }
 
-void Linear::apply(View x, View y, int64_t max_threads) const {
+void Linear::apply(View x, View y, int max_threads) const {
   const auto refuse = [&](tw_status status, std::string_view why) {
     fail(status, "can't apply a layer with the weight ", weight_, " to ", x, ": ", why);
   };

@@ -11,7 +11,7 @@ class Linear {
  public:
   Linear(const View &weight, const std::optional<View> &bias, const Settings &settings);
 
-  void apply(View x, View y, int64_t max_threads) const;
+  void apply(View x, View y, int max_threads) const;
 
  private:
   template <class T>

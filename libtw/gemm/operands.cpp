@@ -96,12 +96,12 @@ void insert_unit_dim(View &view, int position) {
   view.strides.insert(position, 0);
 }
 
-int checked_thread_cap(int64_t max_threads) {
+int checked_thread_cap(int max_threads) {
   if (max_threads < 0) fail(TW_ERR_ARGUMENT, "max_threads is negative: ", max_threads);
-  return static_cast<int>(std::min<int64_t>(max_threads, INT32_MAX));
+  return max_threads;
 }
 
-Settings checked_settings(const char *kernel, tw_activation activation, int64_t max_threads) {
+Settings checked_settings(const char *kernel, tw_activation activation, int max_threads) {
   if (activation < TW_ACTIVATION_NONE || activation > TW_SIGMOID) {
     fail(TW_ERR_ARGUMENT, "there is no activation with the number ", activation);
   }

@@ -15,8 +15,8 @@ struct Settings {
 };
 
 // Throws for a value that names no kernel or no activation.
-Settings checked_settings(const char *kernel, tw_activation activation, int64_t max_threads);
-int checked_thread_cap(int64_t max_threads);
+Settings checked_settings(const char *kernel, tw_activation activation, int max_threads);
+int checked_thread_cap(int max_threads);
 
 // Whether a kernel can read the elements where they are, as `dtype`.
 bool is_usable(const View &view, tw_dtype dtype);

@@ -10,6 +10,14 @@ Tensor or_not_found(std::optional<Tensor> value, std::string_view name) {
   return std::move(*value);
 }
 
+std::string why_unconvertible(const Checkpoint &checkpoint, size_t index) {
+  const Leaf &leaf = checkpoint.leaf(index);
+  const DTypeInfo &dtype = info(leaf.layout.dtype);
+  const bool is_real = dtype.kind != DTypeKind::Complex && dtype.kind != DTypeKind::Packed;
+  return is_real || !leaf.problem.empty() ? leaf.problem
+                                          : concat("it is ", dtype.name, ", not real numbers");
+}
+
 }  // namespace
 
 Params::Params(tw_dtype dtype) : dtype_(dtype) {
@@ -20,19 +28,31 @@ Params::Params(tw_dtype dtype) : dtype_(dtype) {
 }
 
 void Params::load(const Checkpoint &checkpoint,
-                  const std::function<std::string(std::string_view)> &rename) {
+                  const std::function<std::string(std::string_view)> &rename, const Skip &skip) {
   // The names come first, so that a clash is found before any time goes into converting.
   NameTable names;
+  std::vector<size_t> sources;
   for (size_t i = 0; i < checkpoint.count(); ++i) {
+    if (skip) {
+      const std::string reason = why_unconvertible(checkpoint, i);
+      if (!reason.empty()) {
+        skip(checkpoint.name(i), reason);
+        continue;
+      }
+    }
     const auto [first, added] = names.insert(rename(checkpoint.name(i)));
     if (!added) {
-      fail(TW_ERR_ARGUMENT, checkpoint.name(), ": the tensors ", quote(checkpoint.name(first)),
-           " and ", quote(checkpoint.name(i)), " are both mapped to ", quote(names[first]));
+      fail(TW_ERR_ARGUMENT, checkpoint.name(), ": the tensors ",
+           quote(checkpoint.name(sources[first])), " and ", quote(checkpoint.name(i)),
+           " are both mapped to ", quote(names[first]));
     }
+    sources.push_back(i);
   }
   std::list<Entry> loaded;
-  for (size_t i = 0; i < checkpoint.count(); ++i) {
-    loaded.push_back({std::string(names[i]), checkpoint.tensor(i).converted(dtype_)});
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Tensor tensor = checkpoint.tensor(sources[i]);
+    loaded.push_back({std::string(names[i]), tensor.converted(dtype_)});
+    tensor.storage()->forget();
   }
   merge(std::move(loaded));
 }

@@ -19,7 +19,7 @@ class Params {
 
   // All or nothing.
   void load(const Checkpoint &checkpoint,
-            const std::function<std::string(std::string_view)> &rename);
+            const std::function<std::string(std::string_view)> &rename, const Skip &skip);
 
   size_t count() const;
   Tensor get(std::string_view name) const;

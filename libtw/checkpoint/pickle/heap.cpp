@@ -50,9 +50,17 @@ Value Heap::container(Kind kind, Values items) {
   return {kind, made};
 }
 
+Value Heap::sequence(const Dims &dims) {
+  const Value tuple = container(Kind::Tuple);
+  for (const int64_t value : dims) append(tuple.node().items, Value::of(value));
+  return tuple;
+}
+
 Value Heap::global(std::string_view module, std::string_view name) {
-  return Value(new (take(sizeof(Global))) Global{text(Kind::String, module).text(),
-                                                 text(Kind::String, name).text(), global_count_++});
+  const Value value(new (take(sizeof(Global)))
+                        Global{text(Kind::String, module).text(), text(Kind::String, name).text()});
+  append(globals_, value);
+  return value;
 }
 
 Value Heap::object(Object::Form form, Value callable, Value args) {
@@ -88,14 +96,25 @@ void Heap::release(Array &array) {
   array = {};
 }
 
-Bytes Heap::share(std::string_view text) const {
+const Bytes *Heap::holder_of(const std::byte *start, int64_t size) const {
+  const auto after = kept_.upper_bound(start);
+  if (after == kept_.begin()) return nullptr;
+  const Bytes &bytes = std::prev(after)->second;
+  return std::less_equal<const std::byte *>()(start + size, bytes.data + bytes.size) ? &bytes
+                                                                                     : nullptr;
+}
+
+void Heap::keep(const Bytes &bytes) {
+  if (holder_of(bytes.data, bytes.size)) return;
+  kept_.insert_or_assign(bytes.data, bytes);
+}
+
+Bytes Heap::share(std::string_view text) {
   const auto *start = reinterpret_cast<const std::byte *>(text.data());
-  const std::less<const std::byte *> before;
-  for (const Bytes &bytes : kept_) {
-    if (!before(start, bytes.data) && before(start, bytes.data + bytes.size)) {
-      return bytes.slice(start - bytes.data, std::ssize(text));
-    }
+  if (const Bytes *holder = holder_of(start, std::ssize(text))) {
+    return holder->slice(start - holder->data, std::ssize(text));
   }
+  budget_.spend(std::ssize(text));
   return copy_of(text);
 }
 

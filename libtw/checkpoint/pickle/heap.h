@@ -2,12 +2,14 @@
 // and deep nesting cost nothing to tear down.
 #pragma once
 
+#include <map>
 #include <unordered_map>
 #include <vector>
 
 #include "checkpoint/limits.h"
 #include "checkpoint/pickle/value.h"
 #include "core/bytes.h"
+#include "core/dims.h"
 
 namespace tw::pickle {
 
@@ -21,13 +23,15 @@ class Heap {
   Budget &budget() { return budget_; }
   const Budget &budget() const { return budget_; }
   uint32_t node_count() const { return node_count_; }
-  uint32_t global_count() const { return global_count_; }
+
   // In the order that they were made.
   Values objects() const { return objects_.values(); }
+  Values globals() const { return globals_.values(); }
 
   // Copies the text.
   Value text(Kind kind, std::string_view text);
   Value container(Kind kind, Values items = {});
+  Value sequence(const Dims &dims);
   Value global(std::string_view module, std::string_view name);
   Value object(Object::Form form, Value callable, Value args);
 
@@ -37,26 +41,32 @@ class Heap {
     if (array.size == array.capacity) grow(array, 1);
     array.data[array.size++] = value;
   }
+  void assign(Value dict, Value key, Value value) {
+    append(dict.node().items, key);
+    append(dict.node().items, value);
+  }
   void release(Array &array);
 
   // Keeps memory that long text points into.
-  void keep(const Bytes &bytes) { kept_.push_back(bytes); }
+  void keep(const Bytes &bytes);
   // The kept memory that holds `text`, or else a copy of it.
-  Bytes share(std::string_view text) const;
+  Bytes share(std::string_view text);
 
  private:
+  const Bytes *holder_of(const std::byte *start, int64_t size) const;
   void *take(size_t size);
   void grow(Array &array, size_t more);
   template <class T>
   T *node();
 
   Budget budget_;
-  std::vector<Bytes> chunks_, kept_;
+  std::vector<Bytes> chunks_;
+  std::map<const std::byte *, Bytes> kept_;        // by their starts
   std::unordered_map<const void *, Bytes> large_;  // apart, so that a grown array can be freed
   std::byte *next_ = nullptr;
   size_t left_ = 0;
-  uint32_t node_count_ = 0, global_count_ = 0;
-  Array objects_;
+  uint32_t node_count_ = 0;
+  Array objects_, globals_;
 };
 
 }  // namespace tw::pickle

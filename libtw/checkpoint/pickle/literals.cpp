@@ -35,7 +35,8 @@ char take_byte(std::string_view &text) {
 
 Value oversized_integer(Heap &heap) {
   const Value value =
-      heap.object(Object::Form::Call, heap.global("builtins", "int"), heap.container(Kind::Tuple));
+      heap.object(Object::Form::Call, heap.text(Kind::String, "an integer too long to print"),
+                  heap.container(Kind::Tuple));
   value.object().role = Object::Role::Opaque;
   return value;
 }
@@ -136,6 +137,10 @@ std::optional<std::string> unescape_unicode(std::string_view text) {
     append_utf8(out, *code);
   }
   return out;
+}
+
+std::optional<Bytes> bytes_of(Value value, Heap &heap) {
+  return value.is(Kind::Latin1) ? decode_latin1(value.text()) : heap.share(value.text());
 }
 
 std::optional<Bytes> decode_latin1(std::string_view utf8) {

@@ -317,8 +317,10 @@ class Machine {
 
 }  // namespace
 
-Decoded decode(std::string_view input, Heap &heap, const Limits &limits) {
-  return Machine(input, heap, limits).run();
+Decoded decode(const Bytes &input, Heap &heap, const Limits &limits) {
+  const Decoded decoded = Machine(input.chars(), heap, limits).run();
+  if (decoded.long_text_bytes > 0) heap.keep(input.slice(0, decoded.size));
+  return decoded;
 }
 
 }  // namespace tw::pickle

@@ -11,7 +11,7 @@ struct Decoded {
   int64_t long_text_bytes;  // how much of that was passed over unread
 };
 
-// Long text points into `input`, which the caller must have `heap` keep.
-Decoded decode(std::string_view input, Heap &heap, const Limits &limits);
+// Long text points into `input`, which the heap then keeps.
+Decoded decode(const Bytes &input, Heap &heap, const Limits &limits);
 
 }  // namespace tw::pickle

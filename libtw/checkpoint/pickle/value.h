@@ -98,7 +98,7 @@ struct Node {
 
 struct Global {
   std::string_view module, name;
-  uint32_t id = 0;  // from 0 up in each heap
+  mutable const void *note = nullptr;  // for an interpreter to keep what it found out
 };
 
 // What Python would have made by calling something. `items` holds what was appended to it.
@@ -110,6 +110,7 @@ struct Object : Node {
 
   Form form = Form::Call;
   Role role = Role::Unknown;
+  bool interpreted = false;
   Value callable{};
   Value args{};  // a tuple, or the persistent id
   Value kwargs{};

@@ -3,7 +3,7 @@
 // elements. Those are little-endian whatever the description says.
 #include <algorithm>
 
-#include "checkpoint/formats.h"
+#include "checkpoint/formats/formats.h"
 #include "checkpoint/interpreter.h"
 #include "checkpoint/name_table.h"
 #include "checkpoint/pickle/machine.h"
@@ -30,7 +30,8 @@ constexpr std::string_view kStarts[] = {
 // pickle has been interpreted.
 struct Place {
   int64_t size, count;
-  Bytes with_count{};
+  bool listed = false;
+  Bytes with_count{};  // empty if the file ends before the storage does
 };
 
 class LegacyStorages {
@@ -51,22 +52,24 @@ class LegacyStorages {
   }
 
   // Lays the storages out from `offset`, in the order of `keys`, and returns where they end.
-  int64_t locate(const Bytes &file, int64_t offset, Values keys) {
+  int64_t locate(const Bytes &file, int64_t offset, Values keys, bool salvage) {
     for (const Value key : keys) {
       const auto index = key.is_text() ? keys_.find(key.text()) : std::nullopt;
-      if (!index || places_[*index]->with_count.data) {
+      if (!index || std::exchange(places_[*index]->listed, true)) {
         fail_damaged("its list of storages doesn't match its pickle");
       }
       Place &place = *places_[*index];
-      if (place.size > file.size - offset - kCountBytes) {
+      if (place.size <= file.size - offset - kCountBytes) {
+        place.with_count = file.slice(offset, kCountBytes + place.size);
+        offset += place.with_count.size;
+      } else if (salvage) {
+        offset = file.size;
+      } else {
         fail_truncated("it ends at byte ", file.size, ", inside the storage ", quote(key.text()));
       }
-      place.with_count = file.slice(offset, kCountBytes + place.size);
-      offset += place.with_count.size;
     }
     for (size_t i = 0; i < places_.size(); ++i) {
-      if (!places_[i]->with_count.data)
-        fail_damaged("the storage ", quote(keys_[i]), " is missing");
+      if (!places_[i]->listed) fail_damaged("the storage ", quote(keys_[i]), " is missing");
     }
     return offset;
   }
@@ -75,6 +78,7 @@ class LegacyStorages {
   static constexpr int64_t kCountBytes = 8;
 
   static Bytes load(const Place &place) {
+    if (!place.with_count.data) fail(TW_ERR_FORMAT, kLost);
     const auto count = Cursor(place.with_count.chars(), "a storage").read<int64_t>();
     if (count != place.count) {
       fail_damaged("its storage is marked as having ", count, " elements, not ", place.count);
@@ -96,11 +100,10 @@ bool is_torch_legacy(std::string_view file) {
   });
 }
 
-void read_torch_legacy(const Bytes &file, Document &document) {
-  document.format = "torch-legacy";
-  document.heap.keep(file);
+Value read_torch_legacy(const Bytes &file, Document &document) {
+  const size_t first_object = document.heap.objects().size();
   int64_t offset = 0;
-  const auto rest = [&] { return file.slice(offset, file.size - offset).chars(); };
+  const auto rest = [&] { return file.slice(offset, file.size - offset); };
   const auto next_pickle = [&] {
     const pickle::Decoded decoded = pickle::decode(rest(), document.heap, document.limits);
     offset += decoded.size;
@@ -112,18 +115,19 @@ void read_torch_legacy(const Bytes &file, Document &document) {
     fail_damaged("its format version is not ", kVersion);
   }
   next_pickle();  // the machine
-  document.root = next_pickle();
+  const Value root = next_pickle();
   const Value keys = next_pickle();
   if (!keys.is(Kind::List)) fail_damaged("its list of storages is missing");
 
   LegacyStorages storages;
-  Interpreter(document, {std::bind_front(&LegacyStorages::declare, &storages)}).run();
-  offset = storages.locate(file, offset, keys.node().items.values());
-  if (is_torch_legacy(rest())) {
-    document.warnings.push_back("the file holds several saves, and only the first was read");
-  } else if (!rest().empty()) {
-    document.warnings.push_back(concat(rest().size(), " bytes after the checkpoint were ignored"));
+  Interpreter(document, {std::bind_front(&LegacyStorages::declare, &storages)}).run(first_object);
+  offset = storages.locate(file, offset, keys.node().items.values(), document.salvage);
+  if (is_torch_legacy(rest().chars())) {
+    document.warn("the file holds several saves, and only the first was read");
+  } else if (rest().size > 0) {
+    document.warn(concat(rest().size, " bytes after the checkpoint were ignored"));
   }
+  return root;
 }
 
 }  // namespace tw

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "checkpoint/cursor.h"
-#include "checkpoint/formats.h"
+#include "checkpoint/formats/formats.h"
 
 namespace tw {
 namespace {
@@ -24,8 +24,6 @@ constexpr Signature kSignatures[] = {
      "a GGUF file, not a PyTorch checkpoint; read it with llama.cpp or the gguf package"},
     {0, "\x89HDF\r\n\x1a\n", "an HDF5 file, not a PyTorch checkpoint; read it with h5py or Keras"},
     {4, "TFL3", "a TensorFlow Lite model, not a PyTorch checkpoint; run it with LiteRT"},
-    {0, "\x93NUMPY", "a NumPy .npy file, not a PyTorch checkpoint; read it with numpy.load"},
-    {0, "\x1f\x8b", "a gzip file, not a checkpoint; unpack it first"},
     {0, "BZh", kCompressed},
     {0,
      "\xfd"
@@ -34,10 +32,6 @@ constexpr Signature kSignatures[] = {
     {0, "\x28\xb5\x2f\xfd", kCompressed},
     {0, "7z\xbc\xaf", kCompressed},
     {0, "Rar!", kCompressed},
-    {257, "ustar",
-     "a tar archive; unpack it, or if torch 0.1 wrote it, save it again with a later torch"},
-    {8, "{\"",
-     "a safetensors file, not a PyTorch checkpoint; read it with the safetensors package"},
 };
 
 // A ModelProto starts with ir_version, field 1, and goes on with another of its fields.
@@ -47,13 +41,18 @@ bool is_onnx(std::string_view start) {
 }
 
 const char *verdict_on_text(std::string_view start) {
+  if (start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff")) {
+    return "UTF-16 text, not a checkpoint; if it is a sharded model's index, save it as UTF-8";
+  }
   if (start.starts_with("\xef\xbb\xbf")) start.remove_prefix(3);
   start.remove_prefix(std::min(start.size(), start.find_first_not_of(" \t\r\n")));
   if (start.starts_with('<')) {
     return "a web page (HTML or XML), not a checkpoint: the download probably met a login or an "
            "error page; fetch it again by its direct link";
   }
-  if (start.starts_with('{')) return "JSON text, not a checkpoint; check the path or the download";
+  if (start.starts_with('{'))
+    return "JSON text, not a checkpoint; open a sharded model's index by its path, or check the "
+           "download";
   return nullptr;
 }
 
@@ -63,9 +62,6 @@ const char *verdict_on(std::string_view start) {
   }
   if (is_onnx(start)) return "an ONNX model, not a PyTorch checkpoint; run it with ONNX Runtime";
   if (const char *verdict = verdict_on_text(start)) return verdict;
-  if (start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5) {
-    return "a plain pickle, not a checkpoint; save its tensors with torch.save";
-  }
   if (start.find_first_not_of('\0') == start.npos) {
     return "not a checkpoint: it starts with zeros, as an unfinished download does; fetch it again";
   }

@@ -1,0 +1,50 @@
+// Named members, in a zip, a tar or a folder.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "checkpoint/document.h"
+#include "checkpoint/name_table.h"
+
+namespace tw {
+
+class Archive {
+ public:
+  virtual ~Archive() = default;
+
+  // Names have '/' between folders.
+  size_t count() const { return names_.size(); }
+  std::string_view name(size_t member) const { return names_[member]; }
+  std::optional<size_t> find(std::string_view name) const { return names_.find(name); }
+
+  virtual int64_t size(size_t member) const = 0;
+
+  // A new storage that reads the member when it is needed. It may outlast the archive.
+  virtual std::shared_ptr<Storage> open(size_t member) const = 0;
+
+  // At least the first `count` bytes, or all that there are, unverified.
+  virtual Bytes start_of(size_t member, int64_t /*count*/) const {
+    return open(member)->unverified_bytes();
+  }
+
+  Bytes read(size_t member) const { return open(member)->bytes(); }
+
+ protected:
+  NameTable names_;
+};
+
+// Each registers its checksums, and what it may inflate, with the document.
+std::shared_ptr<Archive> open_zip(const Bytes &file, Document &document);
+std::shared_ptr<Archive> open_tar(const Bytes &file);
+
+// The files in a folder and in its `data` folder, which is all of an unzipped checkpoint.
+std::shared_ptr<Archive> open_unzipped(const std::string &folder, Document &document);
+
+bool is_zip(std::string_view start);
+bool is_tar(std::string_view start);
+
+}  // namespace tw

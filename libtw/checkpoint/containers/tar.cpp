@@ -1,0 +1,90 @@
+// POSIX and GNU tar: a 512-byte header before each member.
+#include <charconv>
+
+#include "checkpoint/containers/archive.h"
+#include "checkpoint/cursor.h"
+#include "core/arithmetic.h"
+
+namespace tw {
+namespace {
+
+constexpr int64_t kBlock = 512;
+
+std::string_view text_field(std::string_view field) { return field.substr(0, field.find('\0')); }
+
+int64_t number_in(std::string_view text, int base) {
+  int64_t number = -1;
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(' ')));
+  std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (number < 0) fail_damaged("a size in its tar headers is not a number");
+  return number;
+}
+
+// In octal, or for 8 GiB and more, marked and in big-endian binary.
+int64_t size_field(std::string_view field) {
+  if (field[0] != '\x80') return number_in(field, 8);
+  return static_cast<int64_t>(__builtin_bswap64(Cursor(field.substr(4), "").read<uint64_t>()) &
+                              INT64_MAX);
+}
+
+// An extended header has lines of "LENGTH KEY=VALUE".
+std::optional<std::string_view> extended_field(std::string_view header, std::string_view key) {
+  const size_t found = header.find(concat(" ", key, "="));
+  if (found == header.npos) return std::nullopt;
+  header.remove_prefix(found + key.size() + 2);
+  return header.substr(0, header.find('\n'));
+}
+
+class Tar : public Archive {
+ public:
+  explicit Tar(const Bytes &file) {
+    std::string_view extended, long_name;  // each applies to the next member
+    // A block of zeros ends it. Without that, it may have been cut between members.
+    for (Cursor cursor(file.chars(), "the tar");;) {
+      const std::string_view header = cursor.take(kBlock);
+      if (header[0] == '\0') break;
+      if (!is_tar(header)) fail_damaged("a header in the tar is broken");
+      const auto extended_size = extended_field(extended, "size");
+      const int64_t size =
+          extended_size ? number_in(*extended_size, 10) : size_field(header.substr(124, 12));
+      const int64_t start = cursor.position();
+      const std::string_view content = cursor.take(size);
+      cursor.take(round_up(size, kBlock) - size);
+
+      const char type = header[156];
+      if (type == '0' || type == '\0') {
+        const std::string_view prefix =
+            header[262] == '\0' ? text_field(header.substr(345, 155)) : "";
+        const std::string own =
+            concat(prefix, prefix.empty() ? "" : "/", text_field(header.substr(0, 100)));
+        std::string_view name =
+            extended_field(extended, "path")
+                .value_or(long_name.empty() ? std::string_view(own) : long_name);
+        if (name.starts_with("./")) name.remove_prefix(2);
+        const auto [index, added] = names_.insert(name);
+        (added ? members_.emplace_back() : members_[index]) = file.slice(start, size);
+      }
+      extended = type == 'x' ? content : "";
+      long_name = type == 'L' ? text_field(content) : "";
+    }
+  }
+
+  int64_t size(size_t member) const override { return members_[member].size; }
+
+  std::shared_ptr<Storage> open(size_t member) const override {
+    return std::make_shared<Storage>([bytes = members_[member]] { return bytes; });
+  }
+
+ private:
+  std::vector<Bytes> members_;
+};
+
+}  // namespace
+
+bool is_tar(std::string_view start) {
+  return start.size() >= 262 && start.substr(257, 5) == "ustar";
+}
+
+std::shared_ptr<Archive> open_tar(const Bytes &file) { return std::make_shared<Tar>(file); }
+
+}  // namespace tw

@@ -1,0 +1,100 @@
+// safetensors: the size of a JSON header in 8 bytes, the header, and each tensor's elements in C
+// order.
+#include <algorithm>
+
+#include "checkpoint/cursor.h"
+#include "checkpoint/dtype_codes.h"
+#include "checkpoint/formats/formats.h"
+#include "checkpoint/json.h"
+#include "checkpoint/values.h"
+#include "core/text.h"
+
+namespace tw {
+namespace {
+
+using Ranges = std::vector<std::pair<int64_t, int64_t>>;
+
+Leaf tensor_of(std::string_view name, Value entry, const Bytes &data, Ranges &ranges,
+               bool salvage) {
+  const Value code = lookup(entry, "dtype");
+  std::optional<Dims> shape = dims_of(lookup(entry, "shape"));
+  const Dims range = dims_of(lookup(entry, "data_offsets")).value_or(Dims());
+  if (!code.is_text() || !shape || range.size() != 2)
+    fail_damaged("the header's entry for ", quote(name), " is malformed");
+  const int64_t begin = range[0], end = range[1];
+  if (begin < 0 || end < begin)
+    fail_damaged("the offsets of ", quote(name), " are negative, or out of order");
+
+  tw_dtype dtype = dtype_of_safetensors_code(code.text());
+  if (dtype == TW_FLOAT4_E2M1FN_X2) {
+    if (shape->empty() || shape->back() % 2 != 0) {
+      dtype = TW_DTYPE_UNKNOWN;
+    } else {
+      shape->back() /= 2;
+    }
+  }
+  if (end > data.size) {
+    if (salvage) return Leaf::unreadable(dtype, *shape, std::string(kLost), TW_ERR_FORMAT);
+    fail_truncated("it ends before the tensor ", quote(name), " does");
+  }
+  if (begin < end) ranges.emplace_back(begin, end);
+  if (dtype == TW_DTYPE_UNKNOWN)
+    return Leaf::unreadable(dtype, *shape, concat("libtw has no dtype for ", quote(code.text())));
+
+  View layout = c_order_view(nullptr, dtype, *shape);
+  if (layout.byte_count() != end - begin) {
+    fail_damaged("the tensor ", quote(name), ", ", layout, ", needs ", layout.byte_count(),
+                 " bytes, but its offsets give it ", end - begin);
+  }
+  auto storage =
+      std::make_shared<Storage>([bytes = data.slice(begin, end - begin)] { return bytes; });
+  storage->require_alignment(layout.item_size());
+  return {std::move(layout), std::move(storage)};
+}
+
+}  // namespace
+
+bool is_safetensors(std::string_view start) {
+  using namespace std::string_view_literals;
+  // No header comes near 4 GiB.
+  return start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv;
+}
+
+Value read_safetensors(const Bytes &file, Document &document) {
+  Cursor cursor(file.chars(), "its header");
+  const Value header =
+      decode_json(cursor.take(cursor.read<uint64_t>()), "its header", document.heap);
+  const Bytes data = file.slice(cursor.position(), std::ssize(cursor.rest()));
+
+  const Values entries = *mapping_of(header);
+  const Value root = document.heap.container(Kind::Dict);
+  NameTable names;
+  names.reserve(entries.size() / 2);
+  Ranges ranges;
+  for (size_t i = 0; i < entries.size(); i += 2) {
+    const std::string_view name = entries[i].text();
+    if (!names.insert(name).second) fail_damaged("its header lists ", quote(name), " twice");
+    if (name == "__metadata__") {
+      const Values notes = mapping_of(entries[i + 1]).value_or(Values());
+      for (size_t j = 0; j < notes.size(); j += 2)
+        document.annotations.emplace_back(notes[j], notes[j + 1]);
+    } else {
+      document.heap.assign(
+          root, entries[i],
+          document.add(tensor_of(name, entries[i + 1], data, ranges, document.salvage)));
+    }
+  }
+
+  std::ranges::sort(ranges);
+  int64_t reached = 0, unused = data.size;
+  for (const auto &[begin, end] : ranges) {
+    if (begin < std::exchange(reached, end))
+      fail_damaged("the bytes of two of its tensors overlap");
+    unused -= end - begin;
+  }
+  if (unused > 0 && !document.salvage)
+    document.warn(concat(unused, " bytes belong to no tensor, and were ignored"));
+  return root;
+}
+
+}  // namespace tw

@@ -1,0 +1,93 @@
+// What torch.save has written since 1.6, and torch.jit.save too: a zip whose one folder holds
+// data.pkl, and data/KEY for each storage.
+#include <algorithm>
+
+#include "checkpoint/decode.h"
+#include "checkpoint/formats/formats.h"
+#include "checkpoint/interpreter.h"
+#include "checkpoint/pickle/machine.h"
+#include "core/text.h"
+
+namespace tw {
+namespace {
+
+constexpr std::string_view kPickleName = "data.pkl";
+
+Value read_pickle(const std::shared_ptr<Storage> &record, Document &document) {
+  const Bytes bytes = record->unverified_bytes();
+  pickle::Decoded decoded;
+  try {
+    decoded = pickle::decode(bytes, document.heap, document.limits);
+  } catch (const Error &) {
+    record->bytes();  // a failed checksum is the better explanation
+    throw;
+  }
+  // A pickle that is mostly arrays is tensor data, which opening leaves untouched.
+  if (decoded.long_text_bytes < std::max<int64_t>(bytes.size / 2, 1 << 20)) {
+    record->bytes();
+  } else {
+    document.unverified_pickles.push_back(record);
+  }
+  return decoded.root;
+}
+
+}  // namespace
+
+// The folder can have any name, so the outermost data.pkl marks it.
+std::optional<size_t> find_torch_pickle(const Archive &archive, Document &document) {
+  std::vector<size_t> found;
+  for (size_t member = 0; member < archive.count(); ++member) {
+    const std::string_view name = archive.name(member);
+    if (name == kPickleName || name.ends_with("/data.pkl")) found.push_back(member);
+  }
+  if (found.empty()) return std::nullopt;
+  const size_t outermost = std::ranges::min(
+      found, {}, [&](size_t member) { return std::ranges::count(archive.name(member), '/'); });
+  if (found.size() > 1) {
+    document.warn(concat("the archive holds ", found.size(), " checkpoints, and only ",
+                         quote(archive.name(outermost)), " was read"));
+  }
+  return outermost;
+}
+
+bool is_big_endian(const Archive &archive, std::string_view folder) {
+  const std::optional<size_t> member = archive.find(concat(folder, "byteorder"));
+  if (!member) return false;
+  const std::string order(archive.size(*member) <= 8 ? archive.read(*member).chars() : "");
+  if (order != "little" && order != "big") fail_damaged("its byteorder record is not readable");
+  return order == "big";
+}
+
+Value read_torch_archive(const Archive &archive, size_t pickle_member, Document &document) {
+  const std::string_view pickle_name = archive.name(pickle_member);
+  const std::string_view folder = pickle_name.substr(0, pickle_name.size() - kPickleName.size());
+  const bool big_endian = is_big_endian(archive, folder);
+  if (archive.size(pickle_member) > document.limits.max_pickle_bytes) {
+    fail_limit("its pickle is too large", "max_pickle_bytes", document.limits.max_pickle_bytes);
+  }
+  const size_t first_object = document.heap.objects().size();
+  const std::shared_ptr<Storage> pickle = archive.open(pickle_member);
+  const Value root = read_pickle(pickle, document);
+
+  std::vector<std::shared_ptr<Storage>> opened(archive.count());
+  std::string name;
+  const auto find = [&](std::string_view key, tw_dtype dtype,
+                        int64_t size) -> std::shared_ptr<Storage> {
+    const std::optional<size_t> member =
+        archive.find(name.assign(folder).append("data/").append(key));
+    if (document.salvage && (!member || archive.size(*member) < size)) return nullptr;
+    if (!member) fail_damaged("the storage ", quote(name), " is missing");
+    if (archive.size(*member) < size) {
+      fail_damaged("the storage ", quote(name), " is too short: it has ", archive.size(*member),
+                   " bytes of ", size);
+    }
+    std::shared_ptr<Storage> &storage = opened[*member];
+    if (!storage)
+      storage = big_endian ? byte_swapped(archive.open(*member), dtype) : archive.open(*member);
+    return storage;
+  };
+  Interpreter(document, {find, big_endian, pickle}).run(first_object);
+  return root;
+}
+
+}  // namespace tw

@@ -1,0 +1,170 @@
+// What torch.export.save writes, a .pt2. Each model has a JSON table of its weights and one of its
+// constants, which name records of raw elements. Earlier releases kept each table as a torch.save.
+#include <map>
+
+#include "checkpoint/cursor.h"
+#include "checkpoint/decode.h"
+#include "checkpoint/formats/formats.h"
+#include "checkpoint/json.h"
+#include "checkpoint/values.h"
+#include "core/text.h"
+
+namespace tw {
+namespace {
+
+// By the numbers of ScalarType in torch's export schema.
+tw_dtype dtype_of_number(Value number) {
+  constexpr std::pair<int64_t, tw_dtype> kNumbers[] = {{1, TW_UINT8},
+                                                       {2, TW_INT8},
+                                                       {3, TW_INT16},
+                                                       {4, TW_INT32},
+                                                       {5, TW_INT64},
+                                                       {6, TW_FLOAT16},
+                                                       {7, TW_FLOAT32},
+                                                       {8, TW_FLOAT64},
+                                                       {9, TW_COMPLEX32},
+                                                       {10, TW_COMPLEX64},
+                                                       {11, TW_COMPLEX128},
+                                                       {12, TW_BOOL},
+                                                       {13, TW_BFLOAT16},
+                                                       {28, TW_UINT16},
+                                                       {29, TW_FLOAT8_E4M3FN},
+                                                       {30, TW_FLOAT8_E5M2},
+                                                       {31, TW_FLOAT8_E4M3FNUZ},
+                                                       {32, TW_FLOAT8_E5M2FNUZ},
+                                                       {33, TW_FLOAT8_E8M0FNU},
+                                                       {34, TW_UINT32},
+                                                       {35, TW_UINT64}};
+  for (const auto &[known, dtype] : kNumbers) {
+    if (number.is(Kind::Int) && number.integer() == known) return dtype;
+  }
+  return TW_DTYPE_UNKNOWN;
+}
+
+// A size is {"as_int": 3}.
+int64_t size_of(Value symbolic) {
+  const Value size = lookup(symbolic, "as_int");
+  if (!size.is(Kind::Int)) fail_damaged("a size in its table of tensors is not a number");
+  return size.integer();
+}
+
+Dims sizes_of(Value list) {
+  Dims sizes;
+  for (const Value size : sequence_of(list).value_or(Values())) sizes.push_back(size_of(size));
+  return sizes;
+}
+
+bool is_true(Value value) { return value.is(Kind::Bool) && value.integer(); }
+
+class Reader {
+ public:
+  Reader(const Archive &archive, std::string_view folder, Document &document)
+      : archive_(archive),
+        document_(document),
+        big_endian_(is_big_endian(archive, folder)),
+        opened_(archive.count()) {}
+
+  // `base` is the folder of the table's records.
+  void add_table(Value model, size_t member, std::string_view base) {
+    const Value json =
+        decode_json(archive_.read(member).chars(), "its table of tensors", document_.heap);
+    const std::optional<Values> entries = mapping_of(lookup(json, "config"));
+    if (!entries) fail_damaged("its table of tensors is malformed");
+    for (size_t i = 0; i < entries->size(); i += 2)
+      document_.heap.assign(model, (*entries)[i], value_of((*entries)[i + 1], base));
+  }
+
+  void add_saved(Value model, size_t member) {
+    if (archive_.size(member) == 0) return;
+    document_.heap.append(model.node().items, mapping_of(read_member(member)).value_or(Values()));
+  }
+
+ private:
+  Value read_member(size_t member) {
+    document_.inflate(archive_.size(member));  // many entries could name the same record
+    return with_context([&] { return quote(archive_.name(member)); },
+                        [&] { return read_bytes(archive_.read(member), document_).root; });
+  }
+
+  Value value_of(Value entry, std::string_view base) {
+    const Value file = lookup(entry, "path_name"), meta = lookup(entry, "tensor_meta");
+    const std::optional<size_t> member =
+        file.is_text() ? archive_.find(concat(base, file.text())) : std::nullopt;
+    if (!member) fail_damaged("a record that its table of tensors names is missing");
+    if (!meta.is(Kind::Dict)) return Value::none();  // a script object
+    if (is_true(lookup(entry, "use_pickle"))) return read_member(*member);
+
+    const View layout{nullptr, dtype_of_number(lookup(meta, "dtype")),
+                      sizes_of(lookup(meta, "sizes")), sizes_of(lookup(meta, "strides"))};
+    if (layout.dtype == TW_DTYPE_UNKNOWN)
+      return document_.add(
+          Leaf::unreadable(layout.dtype, layout.shape, "libtw doesn't know its dtype"));
+    if (archive_.size(*member) == 0 &&
+        c_order_view(nullptr, layout.dtype, layout.shape).count() > 0) {
+      return document_.add(Leaf::unreadable(
+          layout.dtype, layout.shape, "it was exported as a fake or meta tensor, with no data"));
+    }
+    std::shared_ptr<Storage> &storage = opened_[*member];
+    if (!storage)
+      storage =
+          big_endian_ ? byte_swapped(archive_.open(*member), layout.dtype) : archive_.open(*member);
+    Leaf leaf = document_.strided(layout, size_of(lookup(meta, "storage_offset")), storage, 0,
+                                  archive_.size(*member));
+    if (is_true(lookup(entry, "is_param"))) leaf.flags |= TW_TENSOR_PARAMETER;
+    if (is_true(lookup(meta, "requires_grad"))) leaf.flags |= TW_TENSOR_REQUIRES_GRAD;
+    return document_.add(std::move(leaf));
+  }
+
+  const Archive &archive_;
+  Document &document_;
+  const bool big_endian_;
+  std::vector<std::shared_ptr<Storage>> opened_;
+};
+
+// The oldest form, with its members at the top of the zip.
+std::optional<Value> read_first_form(const Archive &archive, Document &document) {
+  if (!archive.find("serialized_exported_program.json")) return std::nullopt;
+  Reader reader(archive, "", document);
+  const Value model = document.heap.container(Kind::Dict);
+  for (const char *name : {"serialized_state_dict.pt", "serialized_state_dict.json",
+                           "serialized_constants.pt", "serialized_constants.json"}) {
+    if (const std::optional<size_t> member = archive.find(name)) reader.add_saved(model, *member);
+  }
+  return model;
+}
+
+}  // namespace
+
+std::optional<Value> read_torch_export(const Archive &archive, Document &document) {
+  if (archive.count() == 0) return std::nullopt;
+  const std::string_view folder = archive.name(0).substr(0, archive.name(0).find('/') + 1);
+  if (!archive.find(concat(folder, "archive_format"))) return read_first_form(archive, document);
+
+  Reader reader(archive, folder, document);
+  std::map<std::string_view, Value> models;
+  for (const std::string_view table : {"weights", "constants"}) {
+    const std::string base = concat(folder, "data/", table, "/"),
+                      ending = concat("_", table, "_config.json");
+    for (size_t member = 0; member < archive.count(); ++member) {
+      std::string_view name = archive.name(member);
+      const bool is_table = name.ends_with(ending);
+      if (!name.starts_with(base) || !(is_table || name.ends_with(".pt"))) continue;
+      name.remove_prefix(base.size());
+      name.remove_suffix(is_table ? ending.size() : 3);
+      Value &model = models[name];
+      if (!model.present()) model = document.heap.container(Kind::Dict);
+      is_table ? reader.add_table(model, member, base) : reader.add_saved(model, member);
+    }
+  }
+  if (models.empty())
+    fail(TW_ERR_UNSUPPORTED,
+         "this .pt2 holds compiled code, and no table of weights; open the one from "
+         "torch.export.save");
+  if (models.size() == 1) return models.begin()->second;
+  const Value root = document.heap.container(Kind::Dict);
+  for (const auto &[name, model] : models)
+    document.heap.assign(root, document.heap.text(Kind::String2, name), model);
+  return root;
+}
+
+}  // namespace tw

@@ -1,0 +1,146 @@
+// torch's first container, a tar. `storages` and `tensors` are each a count and then, for each, a
+// small pickle followed by raw fields. `pickle` refers to them by number.
+#include <charconv>
+#include <map>
+
+#include "checkpoint/formats/formats.h"
+#include "checkpoint/interpreter.h"
+#include "checkpoint/pickle/machine.h"
+
+namespace tw {
+namespace {
+
+// A member in which pickles and raw fields alternate.
+class Stream {
+ public:
+  Stream(Bytes bytes, Document &document)
+      : bytes_(std::move(bytes)),
+        cursor_(bytes_.chars(), "a member of the tar"),
+        document_(document) {}
+
+  Value next_pickle() {
+    const pickle::Decoded decoded =
+        pickle::decode(bytes_.slice(cursor_.position(), std::ssize(cursor_.rest())), document_.heap,
+                       document_.limits);
+    cursor_.take(decoded.size);
+    return decoded.root;
+  }
+
+  int64_t next_count() {
+    const Value count = next_pickle();
+    if (!count.is(Kind::Int)) fail_damaged("a count in the tar is malformed");
+    return count.integer();
+  }
+
+  // (key, something, class)
+  Values next_triple() {
+    const Values fields = sequence_of(next_pickle()).value_or(Values());
+    if (fields.size() != 3 || !fields[0].is(Kind::Int) || !fields[2].is(Kind::Global))
+      fail_damaged("an entry in the tar is malformed");
+    return fields;
+  }
+
+  Bytes next_bytes(int64_t size) {
+    cursor_.take(size);
+    return bytes_.slice(cursor_.position() - size, size);
+  }
+
+  int64_t next_integer() { return cursor_.read<int64_t>(); }
+
+ private:
+  const Bytes bytes_;
+  Cursor cursor_;
+  Document &document_;
+};
+
+class Objects {
+ public:
+  explicit Objects(Document &document) : document_(document) {}
+
+  void read_storages(Stream stream) {
+    for (int64_t left = stream.next_count(); left > 0; --left) {
+      const Values fields = stream.next_triple();
+      const tw_dtype dtype = dtype_of_class(fields[2].global().name, "Storage");
+      if (dtype == TW_DTYPE_UNKNOWN) fail_damaged("a storage in the tar is of no known type");
+      const View layout = c_order_view(nullptr, dtype, {stream.next_integer()});
+      auto storage = std::make_shared<Storage>(
+          [bytes = stream.next_bytes(layout.byte_count())] { return bytes; });
+      storage->require_alignment(layout.item_size());
+      by_key_[fields[0].integer()] =
+          document_.add({.layout = layout, .storage = storage, .is_storage = true});
+    }
+    // Each view is (its key, its storage's key, offset, count).
+    for (const Value view : sequence_of(stream.next_pickle()).value_or(Values())) {
+      const Dims fields = dims_of(view).value_or(Dims());
+      if (fields.size() != 4) fail_damaged("a view of a storage is malformed");
+      Leaf leaf = within(Value::of(fields[1]), fields[2], {fields[3]}, {1});
+      leaf.is_storage = true;
+      by_key_[fields[0]] = document_.add(std::move(leaf));
+    }
+  }
+
+  void read_tensors(Stream stream) {
+    for (int64_t left = stream.next_count(); left > 0; --left) {
+      const Values fields = stream.next_triple();
+      const auto ndim = static_cast<int32_t>(stream.next_integer());  // the upper half is padding
+      Dims shape, strides;
+      for (Dims *dims : {&shape, &strides}) {
+        for (int dim = 0; dim < ndim; ++dim) dims->push_back(stream.next_integer());
+      }
+      const auto offset = stream.next_integer();
+      // A tensor with no dimensions was empty, and might have no storage.
+      const tw_dtype dtype = dtype_of_class(fields[2].global().name, "Tensor");
+      if (dtype == TW_DTYPE_UNKNOWN) fail_damaged("a tensor in the tar is of no known type");
+      by_key_[fields[0].integer()] =
+          document_.add(ndim > 0 ? within(fields[1], offset, shape, strides)
+                                 : Leaf::computed(dtype, {0}, [](const View &) {}));
+    }
+  }
+
+  // An id is a key in decimal, or (class, its file, its source).
+  Value resolve(Value id) const {
+    if (const Values fields = sequence_of(id).value_or(Values());
+        !fields.empty() && fields[0].is(Kind::Global))
+      return fields[0];
+    int64_t key = -1;
+    if (id.is_text()) std::from_chars(id.text().data(), id.text().data() + id.text().size(), key);
+    return find(id.is_text() ? Value::of(key) : id);
+  }
+
+ private:
+  Value find(Value key) const {
+    const auto found = key.is(Kind::Int) ? by_key_.find(key.integer()) : by_key_.end();
+    if (found == by_key_.end()) fail_damaged("a tensor or a storage is missing from the tar");
+    return found->second;
+  }
+
+  Leaf within(Value key, int64_t offset, const Dims &shape, const Dims &strides) const {
+    const Leaf &source = *document_.leaf(find(key));
+    if (!source.is_storage) fail_damaged("a tensor in the tar lies in no storage");
+    return document_.strided({nullptr, source.layout.dtype, shape, strides}, offset, source.storage,
+                             source.offset, source.layout.byte_count());
+  }
+
+  Document &document_;
+  std::map<int64_t, Value> by_key_;
+};
+
+}  // namespace
+
+std::optional<Value> read_torch_tar(const Archive &archive, Document &document) {
+  const auto storages = archive.find("storages"), tensors = archive.find("tensors"),
+             value = archive.find("pickle");
+  if (!value || !archive.find("sys_info")) return std::nullopt;
+  if (!storages || !tensors) fail_damaged("its storages or its tensors are missing");
+  const size_t first_object = document.heap.objects().size();
+  Objects objects(document);
+  objects.read_storages({archive.read(*storages), document});
+  objects.read_tensors({archive.read(*tensors), document});
+  const Value root = Stream(archive.read(*value), document).next_pickle();
+  Interpreter(document,
+              {.find = nullptr, .resolve_id = std::bind_front(&Objects::resolve, &objects)})
+      .run(first_object);
+  return root;
+}
+
+}  // namespace tw

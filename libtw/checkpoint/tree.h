@@ -1,0 +1,30 @@
+// A checkpoint's whole value, as the tw_values of the C ABI.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "checkpoint/checkpoint.h"
+#include "core/handle.h"
+
+namespace tw {
+
+// Immutable, and independent of the checkpoint that it was made from.
+class Tree {
+ public:
+  // `flags` are TW_TREE_* bits.
+  Tree(const Checkpoint &checkpoint, uint64_t flags, const Skip &skip);
+
+  const tw_value *root() const { return root_; }
+
+ private:
+  class Builder;
+
+  std::deque<tw_value> values_;
+  std::deque<std::vector<const tw_value *>> items_;
+  std::deque<std::string> texts_;
+  std::vector<Handle> tensors_;
+  const tw_value *root_;
+};
+
+}  // namespace tw

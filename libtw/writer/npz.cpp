@@ -1,0 +1,38 @@
+#include "checkpoint/dtype_codes.h"
+#include "core/text.h"
+#include "writer/formats.h"
+#include "writer/zip_writer.h"
+
+namespace tw {
+namespace {
+
+// In version 1.0, padded so that the elements start on a multiple of 64 bytes.
+std::string npy_header(tw_dtype dtype, const Dims &shape) {
+  std::string start("\x93NUMPY\x01\x00", 8);
+  std::string text = concat("{'descr': '", info(dtype).size == 1 ? "|" : "<", numpy_code(dtype),
+                            "', 'fortran_order': False, 'shape': ", shape, ", }");
+  text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
+  append_number(start, static_cast<uint16_t>(text.size() + 1));
+  return concat(start, text, "\n");
+}
+
+}  // namespace
+
+void write_npz(const tw_value &value, Output &output) {
+  const std::vector<NamedTensor> tensors = flat_tensors(value, "npz");
+  for (const auto &[name, tensor] : tensors) {
+    if (numpy_code(output.dtype_for(tensor)).empty()) {
+      fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name), ", since NumPy has no ",
+           info(output.dtype_for(tensor)).name, "; convert it, or save as .pt or .safetensors");
+    }
+    output.expect(tensor);
+  }
+  ZipWriter zip(output);
+  for (const auto &[name, tensor] : tensors) {
+    zip.add(concat(name, ".npy"), npy_header(output.dtype_for(tensor), tensor.layout().shape),
+            &tensor);
+  }
+  zip.finish();
+}
+
+}  // namespace tw

@@ -1,0 +1,235 @@
+// The zip that torch.save writes, kept to what torch.load(weights_only=True) accepts.
+#include <unordered_map>
+#include <unordered_set>
+
+#include "checkpoint/dtype_codes.h"
+#include "checkpoint/name_table.h"
+#include "checkpoint/safe_globals.h"
+#include "core/text.h"
+#include "writer/formats.h"
+#include "writer/pickler.h"
+#include "writer/storage_plan.h"
+#include "writer/zip_writer.h"
+
+namespace tw {
+namespace {
+
+// Deeper than Python itself pickles, and shallow enough for a small native stack.
+constexpr size_t kMaxDepth = 500;
+
+// Every tensor under `root`, once, in an order that depends only on the value.
+std::vector<const tw_value *> find_tensors(const tw_value &root) {
+  std::vector<const tw_value *> found, queue = {&root};
+  std::unordered_set<const tw_value *> seen = {&root};
+  for (size_t i = 0; i < queue.size(); ++i) {
+    if (queue[i]->kind == TW_VALUE_TENSOR) {
+      found.push_back(queue[i]);
+      continue;
+    }
+    for (const tw_value *item : items_of(*queue[i])) {
+      if ((item->kind == TW_VALUE_TENSOR || item->count > 0) && seen.insert(item).second)
+        queue.push_back(item);
+    }
+  }
+  return found;
+}
+
+class ValueWriter : public Pickler {
+ public:
+  ValueWriter(const Output &output, const StoragePlan &plan,
+              std::span<const tw_value *const> tensors)
+      : output_(output), plan_(plan) {
+    for (size_t i = 0; i < tensors.size(); ++i) placements_[tensors[i]] = &plan.placements[i];
+  }
+
+  void write(const tw_value &value) {
+    switch (value.kind) {
+      case TW_VALUE_NONE: return op(kNone);
+      case TW_VALUE_BOOL: return boolean(value.integer != 0);
+      case TW_VALUE_INT: return integer(value.integer);
+      case TW_VALUE_BIG_INT: return integer(text_of(value));
+      case TW_VALUE_FLOAT: return real(value.real);
+      case TW_VALUE_STRING: return string(text_of(value));
+      case TW_VALUE_BYTES: return byte_string(text_of(value));
+      case TW_VALUE_GLOBAL: return safe_global(text_of(value));
+      default: break;
+    }
+    const auto [known, added] = memo_.try_emplace(&value);
+    if (!added && !known->second)
+      refuse("a cycle that passes through a tuple, a set or an object's arguments");
+    if (!added) return recall(*known->second);
+    if (++depth_ > kMaxDepth) refuse("nesting deeper than ", kMaxDepth);
+    write_shareable(value);
+    --depth_;
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts &...what) const {
+    fail(TW_ERR_UNSUPPORTED, "a .pt for torch's safe mode can't hold ", what...,
+         path_.empty() ? "" : concat(", at ", quote(path_.substr(1))),
+         "; replace it with dicts, lists, numbers, strings or tensors");
+  }
+
+  void safe_global(std::string_view name) {
+    if (!is_safe_global(name)) refuse(quote(name));
+    global(name);
+  }
+
+  void keep(const tw_value &value) { memo_[&value] = remember(); }
+
+  void write_shareable(const tw_value &value) {
+    switch (value.kind) {
+      case TW_VALUE_TENSOR: tensor(value); break;
+      case TW_VALUE_TUPLE: marked(value, kTuple); break;
+      case TW_VALUE_SET:
+        global("builtins.set");
+        marked(value, kTuple);
+        op(kTuple1);
+        op(kReduce);
+        break;
+      case TW_VALUE_BYTE_ARRAY:
+        global("builtins.bytearray");
+        byte_string(text_of(value));
+        op(kTuple1);
+        op(kReduce);
+        break;
+      // These are kept before they are filled, so that they may contain themselves.
+      case TW_VALUE_LIST:
+      case TW_VALUE_DICT:
+        op(value.kind == TW_VALUE_LIST ? kEmptyList : kEmptyDict);
+        keep(value);
+        return marked(value, value.kind == TW_VALUE_LIST ? kAppends : kSetItems);
+      case TW_VALUE_OBJECT: return object(value);
+      case TW_VALUE_FROZEN_SET: refuse("a frozenset");
+      default: fail(TW_ERR_ARGUMENT, "there is no kind of value with the number ", value.kind);
+    }
+    keep(value);
+  }
+
+  void marked(const tw_value &container, Op closing) {
+    const auto items = items_of(container);
+    const size_t path_size = path_.size();
+    NameTable keys;
+    op(kMark);
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (container.kind != TW_VALUE_DICT) {
+        path_ += concat(".", i);
+      } else {
+        const tw_value &key = *items[i++];
+        if (key.kind == TW_VALUE_STRING && !keys.insert(text_of(key)).second)
+          fail(TW_ERR_ARGUMENT, "the name ", quote(text_of(key)), " is given twice");
+        write(key);
+        path_ += key.kind == TW_VALUE_INT ? concat(".", key.integer) : concat(".", text_of(key));
+      }
+      write(*items[i]);
+      path_.resize(path_size);
+    }
+    op(closing);
+  }
+
+  void object(const tw_value &value) {
+    const auto parts = items_of(value);
+    const auto has = [&](int part) { return parts[part]->kind != TW_VALUE_NONE; };
+    if (parts[TW_OBJECT_CALLABLE]->kind != TW_VALUE_GLOBAL) refuse("an object that has no class");
+    const std::string_view type = text_of(*parts[TW_OBJECT_CALLABLE]);
+    safe_global(type);
+    const bool is_mapping = type == "collections.OrderedDict" || type == "collections.Counter";
+    const bool is_size = type == "torch.Size" && parts[TW_OBJECT_APPENDED]->kind == TW_VALUE_LIST;
+    if (parts[TW_OBJECT_ARGS]->kind != TW_VALUE_TUPLE || has(TW_OBJECT_KWARGS) ||
+        (has(TW_OBJECT_APPENDED) && !is_size) ||
+        (has(TW_OBJECT_STATE) && type != "collections.OrderedDict") ||
+        (has(TW_OBJECT_ASSIGNED) &&
+         (!is_mapping || parts[TW_OBJECT_ASSIGNED]->kind != TW_VALUE_DICT))) {
+      refuse("this instance of ", quote(type));
+    }
+    // A mapping's entries include those among its arguments.
+    if (is_mapping && has(TW_OBJECT_ASSIGNED)) {
+      op(kEmptyTuple);
+    } else {
+      write(*parts[TW_OBJECT_ARGS]);
+    }
+    op(kReduce);
+    keep(value);
+    if (has(TW_OBJECT_ASSIGNED)) marked(*parts[TW_OBJECT_ASSIGNED], kSetItems);
+    if (!has(TW_OBJECT_STATE)) return;
+    write(*parts[TW_OBJECT_STATE]);
+    op(kBuild);
+  }
+
+  void no_hooks() {
+    global("collections.OrderedDict");
+    op(kEmptyTuple);
+    op(kReduce);
+  }
+
+  void tensor(const tw_value &value) {
+    const Placement &placement = *placements_.at(&value);
+    const Tensor &storage = plan_.storages[placement.storage];
+    const tw_dtype dtype = output_.dtype_for(storage);
+    const bool typed = !torch_code(dtype).empty(),
+               is_parameter = value.integer & TW_TENSOR_PARAMETER;
+    const bool has_gradient =
+        info(dtype).kind == DTypeKind::Float || info(dtype).kind == DTypeKind::Complex;
+    const bool requires_grad = has_gradient && (value.integer & TW_TENSOR_REQUIRES_GRAD);
+    if (is_parameter) {
+      global("torch._utils._rebuild_parameter");
+      op(kMark);
+    }
+    global(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3");
+    op(kMark);
+
+    op(kMark);
+    string("storage");
+    global(typed ? concat("torch.", torch_code(dtype), "Storage") : "torch.storage.UntypedStorage");
+    string(std::to_string(placement.storage));
+    string("cpu");
+    integer(typed ? storage.layout().count() : output_.size_of(storage));
+    op(kTuple);
+    op(kPersistentId);
+
+    integer(placement.offset);
+    sizes(tensor_of(value).layout().shape);
+    sizes(placement.strides);
+    boolean(requires_grad && !is_parameter);
+    no_hooks();
+    if (!typed) global(concat("torch.", info(dtype).name));
+    op(kTuple);
+    op(kReduce);
+    if (!is_parameter) return;
+    boolean(requires_grad);
+    no_hooks();
+    op(kTuple);
+    op(kReduce);
+  }
+
+  const Output &output_;
+  const StoragePlan &plan_;
+  std::unordered_map<const tw_value *, const Placement *> placements_;
+  std::unordered_map<const tw_value *, std::optional<uint32_t>> memo_;  // empty while being written
+  std::string path_;
+  size_t depth_ = 0;
+};
+
+}  // namespace
+
+void write_torch_zip(const tw_value &value, Output &output) {
+  const std::vector<const tw_value *> values = find_tensors(value);
+  std::vector<const Tensor *> tensors;
+  for (const tw_value *found : values) tensors.push_back(&tensor_of(*found));
+  const StoragePlan plan = plan_storages(tensors);
+  for (const Tensor &storage : plan.storages) output.expect(storage);
+  ValueWriter pickle(output, plan, values);
+  pickle.write(value);
+  pickle.op(Pickler::kStop);
+
+  ZipWriter zip(output);
+  zip.add("archive/data.pkl", pickle.bytes());
+  zip.add("archive/byteorder", "little");
+  for (size_t i = 0; i < plan.storages.size(); ++i)
+    zip.add(concat("archive/data/", i), "", &plan.storages[i]);
+  zip.add("archive/version", "3\n");
+  zip.finish();
+}
+
+}  // namespace tw
