@@ -13,6 +13,8 @@ from cffi import recompiler
 CALLBACKS = """
 extern "Python" tw_status map_name(void *, tw_str, tw_str *, tw_error *);
 extern "Python" tw_status preprocess(void *, tw_params *, tw_error *);
+extern "Python" tw_status skip(void *, tw_str, const char *, tw_error *);
+extern "Python" tw_status progress(void *, uint64_t, uint64_t, tw_error *);
 extern "Python" tw_status visit(void *, tw_str, tw_tensor *, tw_error *);
 """
 

@@ -4,8 +4,11 @@ from tw._checkpoint import Checkpoint, open
 from tw._dtypes import DType
 from tw._errors import Error, FormatError, LimitError, UnsupportedError
 from tw._gemm import Linear, cpu_kernels, get_num_threads, matmul, set_num_threads
+from tw._load import load
 from tw._native import VERSION
 from tw._params import ParamsProvider
+from tw._records import Global, Record
+from tw._save import save
 from tw._tensor import Tensor, from_dlpack
 
 __version__: str = VERSION
@@ -16,16 +19,20 @@ __all__ = [
     "DType",
     "Error",
     "FormatError",
+    "Global",
     "LimitError",
     "Linear",
     "ParamsProvider",
+    "Record",
     "Tensor",
     "UnsupportedError",
     "cpu_kernels",
     "from_dlpack",
     "get_num_threads",
+    "load",
     "matmul",
     "open",
+    "save",
     "set_num_threads",
 ]
 

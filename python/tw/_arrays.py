@@ -13,7 +13,7 @@ from tw._dtypes import BY_CODE, DType, code_of
 from tw._errors import DTypeError, InvalidTypeError, InvalidValueError, UnsupportedError
 from tw._ffi import ffi, lib
 from tw._glue import Handle
-from tw._native import CData, call
+from tw._native import CData, address, call
 
 if TYPE_CHECKING:
     import torch
@@ -25,6 +25,16 @@ H = TypeVar("H", bound=Handle)
 def pointer(handle: Handle) -> CData:
     """The ``tw_tensor *``, which is valid for as long as the handle."""
     return ffi.cast("tw_tensor *", handle._address)
+
+
+def check_readable(handle: Handle) -> None:
+    """Raise unless the elements can be copied. That checks a file's checksum too."""
+    call(lib.tw_tensor_data, pointer(handle), ffi.NULL)
+
+
+def share(cls: type[H], tensor: CData) -> H:
+    """Take a new reference to a ``tw_tensor *``."""
+    return _glue.adopt(cls, address(lib.tw_tensor_retain(tensor)))
 
 
 def view(handle: Handle) -> CData:
@@ -52,7 +62,9 @@ def _is_raw(dtype: DType) -> bool:
 def wrap(cls: type[H], source: Any, *, may_copy: bool = True) -> H:
     """Share the memory of an array. One that no view can describe is copied, if that is allowed."""
     if isinstance(source, Handle):
-        return _glue.adopt(cls, int(ffi.cast("uintptr_t", lib.tw_tensor_retain(pointer(source)))))
+        return share(cls, pointer(source))
+    if is_numpy(source) and source.ndim == 0:  # the buffer of some scalars is only their bytes
+        source = sys.modules["numpy"].asarray(source)
     if (wrapped := _glue.wrap_buffer(cls, source)) is not None:
         return wrapped
     if is_torch(source):
@@ -88,13 +100,23 @@ def _wrap_torch(cls: type[H], tensor: torch.Tensor, may_copy: bool) -> H:
             return _reinterpret(cls, raw, dtype)
         if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise BufferError(f"a {type(tensor).__name__} has no memory of its own")
-        capsule = torch.utils.dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
+        if tensor.layout == torch.strided and _outruns_storage(tensor):
+            raise BufferError("its storage has been freed or shrunk")
+        # half() and its kin swap the storage of a module's tensor, but not of a detached one.
+        capsule = torch.utils.dlpack.to_dlpack(tensor.detach())  # type: ignore[attr-defined]
     except (BufferError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise UnsupportedError(
             f"only a dense torch tensor with data can be used: {reason}"
         ) from None
     return _glue.from_capsule(cls, capsule)
+
+
+def _outruns_storage(tensor: torch.Tensor) -> bool:
+    last = tensor.storage_offset() + sum(
+        (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+    )
+    return tensor.numel() > 0 and (last + 1) * tensor.itemsize > tensor.untyped_storage().nbytes()
 
 
 def _wrap_odd_array(cls: type[H], array: Any, may_copy: bool) -> H:
@@ -151,7 +173,7 @@ def _numpy_type(dtype: DType) -> Any:
 def to_numpy(handle: Handle) -> NDArray[Any]:
     import numpy
 
-    data = int(ffi.cast("uintptr_t", view(handle).data))
+    data = address(view(handle).data)
     if handle._device[0] != lib.TW_DEVICE_CPU:
         raise UnsupportedError("NumPy can't use a tensor on a GPU; move it to the CPU first")
     dtype = BY_CODE[handle._dtype_code]
@@ -163,12 +185,17 @@ def to_numpy(handle: Handle) -> NDArray[Any]:
     return array
 
 
+def require_torch() -> None:
+    try:
+        import torch  # noqa: F401
+    except ImportError as error:
+        raise ImportError("this needs PyTorch: pip install torch") from error
+
+
 def to_torch(handle: Handle) -> torch.Tensor:
     """The handle must be writable and have no negative stride."""
-    try:
-        import torch
-    except ImportError as error:
-        raise ImportError("Tensor.torch() needs PyTorch: pip install torch") from error
+    require_torch()
+    import torch
 
     dtype = BY_CODE[handle._dtype_code]
     if _is_raw(dtype):

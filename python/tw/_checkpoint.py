@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import os
-from collections.abc import ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
 from types import MappingProxyType
-from typing import IO, Any, Self, TypeAlias
+from typing import IO, Any, NoReturn, Self, TypeAlias, TypedDict, Unpack
 
 from tw import _arrays, _glue
-from tw._errors import InvalidTypeError, InvalidValueError, NotFoundError
+from tw._errors import InvalidTypeError, InvalidValueError, NotFoundError, warn
 from tw._ffi import ffi, lib
-from tw._native import CData, Text, address, call, create, decode, integer, options, strings
+from tw._native import CData, Text, address, c_path, call, create, decode, integer, options, strings
 from tw._tensor import Tensor, new_tensor
 
 Scalar: TypeAlias = bool | int | float | str | None
@@ -59,7 +60,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @property
     def format(self) -> str:
-        """The container: ``"torch-zip"`` or ``"torch-legacy"``."""
+        """The format, such as ``"torch-zip"`` or ``"safetensors"``."""
         name: bytes = ffi.string(lib.tw_checkpoint_format(self._handle))
         return name.decode()
 
@@ -76,8 +77,52 @@ class Checkpoint(Mapping[str, Tensor]):
             handle, items, count = self._handle, ffi.new("tw_scalar **"), ffi.new("size_t *")
             call(lib.tw_checkpoint_metadata, handle, items, count)
             scalars = (items[0][i] for i in range(count[0]))
-            self._metadata = MappingProxyType({decode(s.name): _value_of(s) for s in scalars})
+            self._metadata = MappingProxyType({decode(s.name): scalar_of(s) for s in scalars})
         return self._metadata
+
+    @property
+    def unreadable(self) -> dict[str, str]:
+        """The tensors that are known to raise when read, each with the reason."""
+        return self._texts(lib.tw_checkpoint_problem)
+
+    def _texts(self, text_at: Callable[[CData, int], CData]) -> dict[str, str]:
+        handle = self._handle
+        texts = ((name, text_at(handle, index)) for index, name in enumerate(self))
+        return {name: ffi.string(text).decode() for name, text in texts if text}
+
+    def _file_warnings(self) -> list[str]:
+        """The warnings other than those that repeat ``unreadable``."""
+        return [warning for warning in self.warnings if not warning.startswith("tensor ")]
+
+    def _forms(self) -> dict[str, str]:
+        """The tensors that were not saved dense, each with its form."""
+        return self._texts(lib.tw_checkpoint_form)
+
+    def _ties(self) -> dict[str, str]:
+        """The tensors that have the elements of an earlier one, each with that one's name."""
+        handle, names, first = self._handle, list(self), ffi.new("size_t *")
+        ties = {}
+        for index, name in enumerate(names):
+            call(lib.tw_checkpoint_tied_to, handle, index, first)
+            if first[0] != index:
+                ties[name] = names[first[0]]
+        return ties
+
+    def _globals(self) -> dict[str, bool]:
+        """What the pickles name, each with whether torch's safe mode accepts it."""
+        handle, allowed, found = self._handle, ffi.new("int32_t *"), dict[str, bool]()
+        while (name := lib.tw_checkpoint_global(handle, len(found), allowed)).data:
+            found[decode(name)] = bool(allowed[0])
+        return found
+
+    def _warn_of_skipped(self, name: CData, reason: CData) -> None:
+        warn(f"{self._name!r}: skipped the tensor {decode(name)!r}: {ffi.string(reason).decode()}")
+
+    def verify(self) -> int:
+        """Check every checksum in the file, and return how many there are, which may be none."""
+        count = ffi.new("size_t *")
+        call(lib.tw_checkpoint_verify, self._handle, count)
+        return int(count[0])
 
     def __len__(self) -> int:
         return int(lib.tw_checkpoint_count(self._handle))
@@ -106,6 +151,11 @@ class Checkpoint(Mapping[str, Tensor]):
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError(
+            "a checkpoint is an open file, so pickle its path or its tensors instead"
+        )
+
     def __repr__(self) -> str:
         state = "closed" if self._open_handle is None else f"{self.format}, {len(self)} tensors"
         return f"<tw.Checkpoint {self._name!r}: {state}>"
@@ -129,72 +179,81 @@ class _Items(ItemsView[str, Tensor]):
         return zip(self._mapping, self._mapping._tensors(), strict=True)
 
 
-def _value_of(scalar: CData) -> Scalar:
+def scalar_of(scalar: CData) -> Scalar:
+    """Take a ``tw_scalar``, or a ``tw_value`` of one of its kinds."""
     match scalar.kind:
-        case lib.TW_SCALAR_BOOL:
+        case lib.TW_VALUE_BOOL:
             return bool(scalar.integer)
-        case lib.TW_SCALAR_INT:
+        case lib.TW_VALUE_INT:
             return int(scalar.integer)
-        case lib.TW_SCALAR_BIG_INT:
+        case lib.TW_VALUE_BIG_INT:
             return int(decode(scalar.text))
-        case lib.TW_SCALAR_FLOAT:
+        case lib.TW_VALUE_FLOAT:
             return float(scalar.real)
-        case lib.TW_SCALAR_STRING:
+        case lib.TW_VALUE_STRING:
             return decode(scalar.text)
     return None
 
 
-def open(
-    source: Source,
-    *,
-    mmap: bool = True,
-    max_depth: int | None = None,
-    max_name_bytes: int | None = None,
-    max_paths: int | None = None,
-    max_pickle_bytes: int | None = None,
-    max_index_bytes: int | None = None,
-    max_expanded_bytes: int | None = None,
-) -> Checkpoint:
-    """Open a file that ``torch.save`` wrote, without running anything in it.
+class Limits(TypedDict, total=False):
+    """The limits that protect against hostile files. An error names the one that it met."""
 
-    ``source`` is a path, the file's bytes, or a binary file object, which is read to its end. Bytes
-    are used in place, and their tensors are read-only.
+    max_depth: int
+    max_name_bytes: int
+    max_paths: int
+    max_pickle_bytes: int
+    max_index_bytes: int
+    max_expanded_bytes: int
+    max_inflation: int
+
+
+def open(
+    source: Source, *, mmap: bool = True, salvage: bool = False, **limits: Unpack[Limits]
+) -> Checkpoint:
+    """Open a checkpoint of any format, without running anything in it.
+
+    ``source`` is the path of a file, a folder or a sharded model's index; or a file's bytes, which
+    are used in place and give read-only tensors; or a binary file object, which is read to its end.
 
     A path is mapped, so nothing is read until it is used. If the file is then overwritten in place,
     as ``torch.save`` does, using its tensors can crash the process; ``mmap=False`` reads it into
     memory instead. Writes to tensors never reach the file.
 
-    The ``max_*`` arguments replace the limits that protect against hostile files. An error names
-    the one that it met.
+    ``salvage`` opens a file whose save was cut short. The tensors that are lost raise when read.
     """
-    limits = {
-        "max_depth": max_depth,
-        "max_name_bytes": max_name_bytes,
-        "max_paths": max_paths,
-        "max_pickle_bytes": max_pickle_bytes,
-        "max_index_bytes": max_index_bytes,
-        "max_expanded_bytes": max_expanded_bytes,
-    }
-    fields = {key: _limit(key, value) for key, value in limits.items() if value is not None}
-    settings = options("tw_open_options", flags=0 if mmap else lib.TW_OPEN_NO_MMAP, **fields)
+    fields = {name: _limit(name, value) for name, value in limits.items()}
+    flags = (0 if mmap else lib.TW_OPEN_NO_MMAP) | (lib.TW_OPEN_SALVAGE if salvage else 0)
+    settings = options("tw_open_options", flags=flags, **fields)
     if isinstance(source, str | os.PathLike):
-        handle = create("tw_checkpoint", lib.tw_checkpoint_open, _c_path(source), settings)
+        try:
+            handle = create("tw_checkpoint", lib.tw_checkpoint_open, c_path(source), settings)
+        except OSError as error:
+            error.filename = os.fspath(source)
+            raise
         return Checkpoint._adopt(handle, os.fsdecode(source))
     return _open_memory(source, settings)
 
 
-def _limit(name: str, value: int) -> int:
+def _limit(name: str, value: Any) -> int:
+    if name not in Limits.__annotations__:
+        raise InvalidTypeError(
+            f"there is no option {name!r}; the limits are {', '.join(Limits.__annotations__)}"
+        )
     limit = integer(value, name)
     if limit < 1:
         raise InvalidValueError(f"{name} must be positive, not {value}")
     return limit
 
 
-def _c_path(path: str | os.PathLike[str]) -> bytes:
-    encoded = os.fsencode(path)
-    if b"\0" in encoded:
-        raise InvalidValueError(f"the path {os.fspath(path)!r} holds a NUL")
-    return encoded
+def _read_to_end(file: Any) -> bytes:
+    content = file.read() if hasattr(file, "read") and not isinstance(file, io.TextIOBase) else None
+    if not isinstance(content, bytes):
+        raise InvalidTypeError(
+            f"expected a path, bytes or a binary file, not {type(file).__name__}"
+        )
+    if not content and isinstance(file, io.IOBase) and file.seekable() and file.tell() > 0:
+        raise InvalidValueError("the file object is at its end; seek(0) first")
+    return content
 
 
 def _open_memory(source: Any, settings: CData) -> Checkpoint:
@@ -202,12 +261,7 @@ def _open_memory(source: Any, settings: CData) -> Checkpoint:
     try:
         content = memoryview(source)
     except TypeError:
-        content = source.read() if hasattr(source, "read") else source
-        if not isinstance(content, bytes):
-            raise InvalidTypeError(
-                f"expected a path, bytes or a binary file, not {type(source).__name__}"
-            ) from None
-        content = memoryview(content)
+        content = memoryview(_read_to_end(source))
     held = Tensor(
         content.cast("B") if content.c_contiguous and content.nbytes else content.tobytes()
     )

@@ -19,6 +19,15 @@ class DType(str):
     def __new__(cls, dtype: DTypeLike) -> "DType":
         return BY_CODE[code_of(dtype)]
 
+    def __eq__(self, other: object) -> bool:
+        """It also equals NumPy's and torch's dtype of that name."""
+        return str.__eq__(self, other if isinstance(other, str) else _name_of(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
     @property
     def itemsize(self) -> int:
         """The bytes in one element."""

@@ -1,6 +1,8 @@
 """The exceptions. Each is a ``tw.Error``, and also the built-in one that users would catch."""
 
 import errno
+import sys
+import warnings
 
 from tw._ffi import lib
 
@@ -10,7 +12,7 @@ class Error(Exception):
 
     def __str__(self) -> str:
         # KeyError would put the message in quotes, and OSError would put a number before it.
-        return str(self.args[-1]) if self.args else ""
+        return str(getattr(self, "strerror", None) or (self.args[0] if self.args else ""))
 
 
 class FormatError(Error, ValueError):
@@ -99,3 +101,11 @@ def from_status(status: int, os_error: int, message: bytes) -> Error:
     if status == lib.TW_ERR_IO:
         return _BY_ERRNO.get(os_error, FileError)(os_error, text)
     return _BY_STATUS.get(status, Error)(text)
+
+
+def warn(message: str) -> None:
+    """Warn from the first caller outside this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

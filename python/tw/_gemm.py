@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Literal, TypeAlias, TypeVar
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar
 
 from tw import _arrays, _glue
 from tw._dtypes import BY_CODE
@@ -46,6 +46,8 @@ def matmul(
     """
     left, right = _operand(a), _operand(b)
     addend = None if bias is None else _operand(bias)
+    if not (hasattr(alpha, "__float__") and hasattr(beta, "__float__")):
+        raise InvalidTypeError(f"alpha and beta must be numbers, not {alpha!r} and {beta!r}")
     if out is None and beta != 0:
         raise InvalidValueError("beta scales what `out` holds, and there is no `out`")
     result, target = _output(out, a, left, _product_shape(left, right) if out is None else ())
@@ -83,6 +85,8 @@ class Linear:
     ) -> None:
         weights = Tensor(weight)
         biases = None if bias is None else Tensor(bias)
+        for copied in (weights,) if biases is None else (weights, biases):
+            _arrays.check_readable(copied)
         name = _kernel_name(kernel)
         settings = options(
             "tw_linear_options", kernel=name, activation=_activation_code(activation)
@@ -112,6 +116,12 @@ class Linear:
         result, target = _output(out, x, source, (*source.shape[:-1], self._shape[0]))
         call(lib.twpy_linear_apply, self._handle, source._address, target._address)
         return result  # type: ignore[no-any-return]
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidTypeError("a Linear is packed for this CPU, so pickle its weights instead")
+
+    def __deepcopy__(self, memo: object) -> Linear:
+        return self  # it never changes
 
     def __repr__(self) -> str:
         return (
@@ -162,12 +172,21 @@ def _operand(array: Any, *, may_copy: bool = True) -> Handle:
         return array
     if (wrapped := _glue.wrap_buffer(Handle, array)) is not None:
         return wrapped
-    if _arrays.is_torch(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled():
+    if _arrays.is_torch(array):
+        _check_untracked(array)
+    return _arrays.wrap(Handle, array, may_copy=may_copy)
+
+
+def _check_untracked(tensor: Any) -> None:
+    """torch can't see a product, so whatever it tracks through one would be silently lost."""
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
         raise InvalidValueError(
             "an operand requires grad, but tw's products record no gradient; "
             "detach it, or call this under torch.no_grad()"
         )
-    return _arrays.wrap(Handle, array, may_copy=may_copy)
+    if torch.jit.is_tracing() or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise InvalidValueError("torch can't trace tw's products, nor take their forward gradients")
 
 
 def _product_shape(a: Handle, b: Handle) -> tuple[int, ...]:

@@ -1,11 +1,12 @@
 """Passing values to and from libtw."""
 
 import operator
+import os
 from collections.abc import Callable, Iterator
 from itertools import count
 from typing import Any, SupportsIndex, TypeAlias
 
-from tw._errors import InvalidTypeError, from_status
+from tw._errors import InvalidTypeError, InvalidValueError, from_status
 from tw._ffi import ffi, lib
 
 CData: TypeAlias = Any
@@ -49,6 +50,16 @@ def integer(value: SupportsIndex, role: str, bits: int = 64) -> int:
         raise InvalidTypeError(f"{role} must be an integer, not {type(value).__name__}") from None
     bound = 1 << (bits - 1)
     return max(-bound, min(number, bound - 1))
+
+
+def c_path(path: str | os.PathLike[str]) -> bytes:
+    try:
+        encoded = os.fsencode(path)
+    except (TypeError, UnicodeError):
+        raise InvalidTypeError(f"expected a path, not {path!r}") from None
+    if b"\0" in encoded:
+        raise InvalidValueError(f"the path {os.fspath(path)!r} holds a NUL")
+    return encoded
 
 
 class Text:

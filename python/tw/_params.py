@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, MutableMapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tw import _arrays, _checkpoint
+from tw._callbacks import Callbacks
 from tw._checkpoint import Checkpoint, Source
 from tw._dtypes import DType, DTypeLike, code_of
-from tw._errors import Error, NotFoundError
+from tw._errors import InvalidTypeError, NotFoundError
 from tw._ffi import ffi, lib
 from tw._native import CData, Text, call, create, decode, options
 from tw._tensor import Tensor, new_tensor
@@ -35,6 +37,8 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
         name_mapping: Callable[[str], str] | None = None,
         pre_processing: Callable[[ParamsProvider], object] | None = None,
     ) -> None:
+        if not all(hook is None or callable(hook) for hook in (name_mapping, pre_processing)):
+            raise InvalidTypeError("name_mapping and pre_processing must be functions, or None")
         self._dtype = DType(dtype)
         handle = create("tw_params", lib.tw_params_new, code_of(dtype))
         self._handle = ffi.gc(handle, lib.tw_params_free)
@@ -46,29 +50,30 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
         """float32 or float64."""
         return self._dtype
 
-    def load(self, source: Source | Checkpoint) -> None:
+    def load(self, source: Source | Checkpoint, *, skip_unreadable: bool = False) -> None:
         """Merge in every tensor of a checkpoint: an open one, or whatever ``tw.open`` takes.
 
-        If a tensor can't be read, or two are mapped to one name, nothing changes.
+        If a tensor can't be read or is complex, or two are mapped to one name, nothing changes.
+        With ``skip_unreadable``, the first two kinds are left out, each with a warning.
         """
         if not isinstance(source, Checkpoint):
             with _checkpoint.open(source) as checkpoint:
-                return self.load(checkpoint)
-        hooks = _Hooks(self)
-        settings = options(
-            "tw_load_options",
-            map_name=ffi.NULL if self._name_mapping is None else lib.map_name,
-            preprocess=ffi.NULL if self._pre_processing is None else lib.preprocess,
-            context=(context := ffi.new_handle(hooks)),
+                return self.load(checkpoint, skip_unreadable=skip_unreadable)
+        rename, finish = self._name_mapping, self._pre_processing
+        last: list[Text] = []  # keeps a name alive until libtw has copied it
+
+        def map_name(name: CData, mapped: CData) -> None:
+            assert rename is not None
+            last[:] = [Text(rename(decode(name)))]
+            mapped[0] = last[0].value
+
+        callbacks = Callbacks(
+            map_name=None if rename is None else map_name,
+            preprocess=None if finish is None else lambda _: finish(self),
+            skip=source._warn_of_skipped if skip_unreadable else None,
         )
-        try:
-            call(lib.tw_params_load, self._handle, source._handle, settings)
-        except Error:
-            if hooks.raised is None:
-                raise
-        del context
-        if hooks.raised is not None:
-            raise hooks.raised
+        settings = options("tw_load_options", **callbacks.fields)
+        callbacks.call(lib.tw_params_load, self._handle, source._handle, settings)
 
     def _fetch(self, function: Callable[..., int], name: str) -> NDArray[Any]:
         if not isinstance(name, str):
@@ -85,6 +90,12 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
 
             value = numpy.asarray(value)
         text, tensor = Text(name), Tensor(value)
+        stored = self.get(name)
+        if stored is not None and stored.__array_interface__ == getattr(
+            value, "__array_interface__", None
+        ):
+            return  # as after `params[name] /= 2`, which must not part the array from the provider
+        _arrays.check_readable(tensor)
         call(lib.tw_params_set, self._handle, text.value, _arrays.view(tensor))
 
     def pop(self, name: str, default: Any = _MISSING) -> Any:
@@ -96,13 +107,27 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
                 raise
             return default
 
+    def setdefault(self, name: str, default: Any = None) -> Any:
+        """Return the provider's own array, after storing ``default`` if there was none."""
+        if name not in self:
+            self[name] = default
+        return self[name]
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Copies and pickles get parameters of their own."""
+        make = partial(
+            type(self), name_mapping=self._name_mapping, pre_processing=self._pre_processing
+        )
+        return make, (str(self._dtype),), None, None, iter(self.items())
+
     def __delitem__(self, name: str) -> None:
         self.pop(name)
 
     def __iter__(self) -> Iterator[str]:
         """Yield the names in order. Those added meanwhile are not given, nor those removed."""
         names: list[str] = []
-        call(lib.tw_params_iterate, self._handle, lib.visit, ffi.new_handle(names))
+        callbacks = Callbacks(visit=lambda name, _: names.append(decode(name)))
+        callbacks.call(lib.tw_params_iterate, self._handle, lib.visit, callbacks.context)
         return (name for name in names if name in self)
 
     def clear(self) -> None:
@@ -118,48 +143,3 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
 
     def __repr__(self) -> str:
         return f"<tw.ParamsProvider of {len(self)} {self._dtype} parameters>"
-
-
-class _Hooks:
-    """The context of one load. It carries an exception across the C frames."""
-
-    def __init__(self, provider: ParamsProvider) -> None:
-        self.provider = provider
-        self.raised: BaseException | None = None
-        self._mapped: Text | None = None
-
-    def map_name(self, name: CData, mapped: CData) -> None:
-        assert self.provider._name_mapping is not None
-        self._mapped = Text(self.provider._name_mapping(decode(name)))
-        mapped[0] = self._mapped.value
-
-    def preprocess(self) -> None:
-        assert self.provider._pre_processing is not None
-        self.provider._pre_processing(self.provider)
-
-
-def _run_hook(context: CData, hook: Callable[..., None], *args: CData) -> int:
-    hooks = ffi.from_handle(context)
-    try:
-        hook(hooks, *args)
-    except BaseException as error:
-        hooks.raised = error
-        return int(lib.TW_ERR_CALLBACK)
-    return int(lib.TW_OK)
-
-
-def _map_name(context: CData, name: CData, mapped: CData, err: CData) -> int:
-    return _run_hook(context, _Hooks.map_name, name, mapped)
-
-
-def _preprocess(context: CData, params: CData, err: CData) -> int:
-    return _run_hook(context, _Hooks.preprocess)
-
-
-def _visit(context: CData, name: CData, value: CData, err: CData) -> int:
-    ffi.from_handle(context).append(decode(name))
-    return int(lib.TW_OK)
-
-
-for _callback in (_map_name, _preprocess, _visit):
-    ffi.def_extern(_callback.__name__.lstrip("_"), error=lib.TW_ERR_CALLBACK)(_callback)

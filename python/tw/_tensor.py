@@ -17,7 +17,7 @@ from tw._errors import (
     OutOfRangeError,
 )
 from tw._ffi import ffi, lib
-from tw._native import address, call, create, integer
+from tw._native import address, create, integer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -143,7 +143,7 @@ class Tensor(_glue.Handle):
 
     def tobytes(self) -> bytes:
         """Return the elements in C order, little-endian."""
-        call(lib.tw_tensor_data, _arrays.pointer(self), ffi.NULL)
+        _arrays.check_readable(self)
         try:
             return _glue.read_bytes(self)
         except MemoryError:
@@ -160,15 +160,34 @@ class Tensor(_glue.Handle):
         return result
 
     def __bool__(self) -> bool:
-        return bool(self._item())
+        return bool(self.item())
 
     def __float__(self) -> float:
-        return float(self._item())
+        return float(self.item())
 
     def __int__(self) -> int:
-        return int(self._item())
+        return int(self.item())
 
-    def _item(self) -> Any:
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return integer(self.item(), "an index")
+
+    # As in torch, comparison is by element and hashing by identity.
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None else self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None else self.numpy() != other
+
+    __hash__ = _glue.Handle.__hash__
+
+    def __contains__(self, value: object) -> bool:
+        return value in self.numpy()
+
+    def item(self) -> Any:
+        """Return the only element, as a Python number."""
         if self.size != 1:
             raise InvalidValueError(f"a tensor of shape {self.shape} is not a single number")
         return self.numpy().item()
@@ -246,7 +265,12 @@ def empty(dtype_code: int, shape: tuple[int, ...]) -> Tensor:
 
 def _counted(given: tuple[Sizes, ...]) -> tuple[int, list[int]]:
     """Take sizes as ``f(2, 3)`` or ``f((2, 3))``."""
-    sizes: Any = given[0] if len(given) == 1 and isinstance(given[0], Iterable) else given
+    is_sequence = (
+        len(given) == 1
+        and isinstance(given[0], Iterable)
+        and getattr(given[0], "shape", None) != ()
+    )
+    sizes: Any = given[0] if is_sequence else given
     values = [integer(size, "a size or a dimension") for size in sizes]
     return len(values), values
 

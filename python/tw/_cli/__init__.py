@@ -7,14 +7,20 @@ import sys
 from collections.abc import Sequence
 
 import tw
-from tw._cli import config, inspect
+from tw._cli import config, convert, diff, inspect
+from tw._cli.terminal import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tw", description=tw.__doc__)
     parser.add_argument("--version", action="version", version=f"libtw {tw.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in {"inspect": inspect, "config": config}.items():
+    for name, module in {
+        "inspect": inspect,
+        "convert": convert,
+        "diff": diff,
+        "config": config,
+    }.items():
         summary = (module.__doc__ or "").strip()
         command = commands.add_parser(name, help=summary, description=summary)
         module.add_arguments(command)
@@ -24,11 +30,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args.run(args)
+        status: int = args.run(args)
         sys.stdout.flush()
-    except tw.Error as error:
-        print(f"tw: {error}", file=sys.stderr)
-        return 2
     except BrokenPipeError:  # as in `tw inspect model.pt | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+        return 1 if args.run is diff.run else 0
+    except (tw.Error, OSError, MemoryError) as error:
+        print(f"tw: {printable(str(error)) or 'out of memory'}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    return status

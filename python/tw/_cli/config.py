@@ -25,13 +25,14 @@ def _field(file: Path, name: str) -> list[str]:
     ]
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     folder = Path(tw.__file__).resolve().parent / "lib" / "pkgconfig"
     if args.pkgconfigdir == (args.cflags or args.libs):
         args.parser.error("give --cflags, --libs or both, or else --pkgconfigdir")
     if args.pkgconfigdir:
         print(folder)
-        return
+        return 0
     file = folder / ("tw-static.pc" if args.static else "tw.pc")
     wanted = [name for name, given in [("Cflags", args.cflags), ("Libs", args.libs)] if given]
     print(shlex.join(flag for name in wanted for flag in _field(file, name)))
+    return 0

@@ -3,25 +3,68 @@
 import argparse
 import json
 import math
-import sys
 from itertools import islice
+from typing import Any
 
 import tw
 from tw._checkpoint import Scalar
-from tw._cli.terminal import byte_size, print_table, printable
+from tw._cli import options
+from tw._cli.elements import Stats, is_packed, stats_of
+from tw._cli.outline import Row, outline
+from tw._cli.terminal import byte_size, counted, print_table, print_warnings, printable, progress
 
 MAX_METADATA_ROWS = 100
 MAX_VALUE_CHARACTERS = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a file that torch.save wrote")
+    parser.add_argument("file", metavar="FILE", help="a checkpoint: a file, a folder or an index")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--flat", action="store_true", help="list whole names, and fold nothing")
+    parser.add_argument(
+        "--stats",
+        action="store_true",
+        help="add each tensor's range, mean, and counts of NaN and infinity",
+    )
+    parser.add_argument("--verify", action="store_true", help="check the file's checksums")
+    options.add_common(parser)
 
 
-def run(args: argparse.Namespace) -> None:
-    with tw.open(args.file) as checkpoint:
-        (_print_json if args.json else _print_text)(args.file, checkpoint)
+class Report:
+    def __init__(self, checkpoint: tw.Checkpoint, args: argparse.Namespace) -> None:
+        self.file: str = args.file
+        self.format = checkpoint.format
+        self.checksums = checkpoint.verify() if args.verify else None
+        self.tensors = options.selected(checkpoint, args)
+        self.metadata = {
+            n: v for n, v in checkpoint.metadata.items() if options.is_selected(n, args)
+        }
+        self.ties, self.forms = checkpoint._ties(), checkpoint._forms()
+        self.unreadable, self.globals = checkpoint.unreadable, checkpoint._globals()
+        self.warnings = checkpoint.warnings
+        self.stats = self._gather_stats() if args.stats else None
+        distinct = {self.ties.get(name, name): tensor for name, tensor in self.tensors.items()}
+        self.elements = sum(tensor.size for tensor in distinct.values())
+        self.nbytes = sum(tensor.nbytes for tensor in distinct.values())
+
+    def _gather_stats(self) -> dict[str, Stats]:
+        stats = {}
+        with progress("reading", sum(tensor.nbytes for tensor in self.tensors.values())) as advance:
+            for name, tensor in self.tensors.items():
+                if name not in self.unreadable and not is_packed(tensor.dtype):
+                    stats[name] = stats_of(tensor)
+                advance(tensor.nbytes)
+        return stats
+
+
+def run(args: argparse.Namespace) -> int:
+    with options.open_checkpoint(args.file, args) as checkpoint:
+        report = Report(checkpoint, args)
+    if args.json:
+        _print_json(report)
+    else:
+        _print_text(report, flat=args.flat or args.stats)
+    return 0
 
 
 def _json_value(value: Scalar) -> Scalar:
@@ -29,18 +72,29 @@ def _json_value(value: Scalar) -> Scalar:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _print_json(file: str, checkpoint: tw.Checkpoint) -> None:
-    report = {
-        "file": file,
-        "format": checkpoint.format,
-        "tensors": [
-            {"name": name, "dtype": tensor.dtype, "shape": tensor.shape, "bytes": tensor.nbytes}
-            for name, tensor in checkpoint.items()
-        ],
-        "metadata": {name: _json_value(value) for name, value in checkpoint.metadata.items()},
-        "warnings": checkpoint.warnings,
+def _print_json(report: Report) -> None:
+    optional: dict[str, dict[str, Any]] = {
+        "tied_to": report.ties,
+        "form": report.forms,
+        "unreadable": report.unreadable,
+        "stats": report.stats or {},
     }
-    print(json.dumps(report))
+    tensors = [
+        {"name": name, "dtype": tensor.dtype, "shape": tensor.shape, "bytes": tensor.nbytes}
+        | {key: by_name[name] for key, by_name in optional.items() if name in by_name}
+        for name, tensor in report.tensors.items()
+    ]
+    whole = {
+        "file": report.file,
+        "format": report.format,
+        "totals": {"tensors": len(tensors), "elements": report.elements, "bytes": report.nbytes},
+        "tensors": tensors,
+        "metadata": {name: _json_value(value) for name, value in report.metadata.items()},
+        "globals": [{"name": name, "safe": safe} for name, safe in report.globals.items()],
+        "checksums": report.checksums,
+        "warnings": report.warnings,
+    }
+    print(json.dumps(whole))
 
 
 def _shown(value: Scalar) -> str:
@@ -48,31 +102,65 @@ def _shown(value: Scalar) -> str:
     return text if len(text) <= MAX_VALUE_CHARACTERS else text[:MAX_VALUE_CHARACTERS] + "..."
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _print_text(file: str, checkpoint: tw.Checkpoint) -> None:
-    tensors, metadata = dict(checkpoint.items()), checkpoint.metadata
-    totals = [
-        checkpoint.format,
-        _counted(len(tensors), "tensor"),
-        _counted(sum(tensor.size for tensor in tensors.values()), "element"),
-        byte_size(sum(tensor.nbytes for tensor in tensors.values())),
+def _stats_cells(stats: Stats | None) -> list[str]:
+    if stats is None:
+        return [""] * 5
+    numbers = [
+        "" if value is None else f"{value:.4g}"
+        for value in (stats["min"], stats["max"], stats["mean"])
     ]
-    print(f"{printable(file)}: {', '.join(totals)}")
-    if tensors:
+    return [*numbers, f"{stats['nan']:,}", f"{stats['inf']:,}"]
+
+
+def _print_tensors(report: Report, flat: bool) -> None:
+    notes = dict.fromkeys(report.unreadable, "unreadable") | report.forms
+    notes |= {name: f"tied to {printable(first)}" for name, first in report.ties.items()}
+    whole_names = (Row(0, name, name, 1, tensor.nbytes) for name, tensor in report.tensors.items())
+    extra = [] if report.stats is None else ["min", "max", "mean", "NaN", "inf"]
+    table = [["tensor", "dtype", "shape", "size", *extra, ""]]
+    for row in whole_names if flat else outline(report.tensors, notes):
+        size = ("" if row.repeats == 1 else f"{row.repeats} x ") + byte_size(row.nbytes)
+        cells = ["  " * row.depth + printable(row.label), "", "", size, ""]
+        if row.name is not None:
+            tensor = report.tensors[row.name]
+            stats = [] if report.stats is None else _stats_cells(report.stats.get(row.name))
+            cells[1:] = [tensor.dtype, str(tensor.shape), size, *stats, notes.get(row.name, "")]
+        table.append(cells)
+    print_table(table, "<<<>" + ">" * len(extra) + "<")
+
+
+def _print_text(report: Report, flat: bool) -> None:
+    totals = [
+        report.format,
+        counted(len(report.tensors), "tensor"),
+        counted(report.elements, "element"),
+        byte_size(report.nbytes),
+    ]
+    tied = " (tied weights count once)" if report.ties.keys() & report.tensors.keys() else ""
+    print(f"{printable(report.file)}: {', '.join(totals)}{tied}")
+    if report.checksums is not None:
+        print(
+            f"{counted(report.checksums, 'checksum')} verified"
+            if report.checksums
+            else "the file has no checksums to verify"
+        )
+    if report.tensors:
         print()
-        rows = [
-            (printable(n), t.dtype, str(t.shape), byte_size(t.nbytes)) for n, t in tensors.items()
-        ]
-        print_table([("tensor", "dtype", "shape", "size"), *rows], "<<<>")
-    if metadata:
+        _print_tensors(report, flat)
+    if report.metadata:
         print()
-        first = islice(metadata.items(), MAX_METADATA_ROWS)
+        first = islice(report.metadata.items(), MAX_METADATA_ROWS)
         print_table([("metadata", "value"), *((printable(n), _shown(v)) for n, v in first)], "<<")
-        if len(metadata) > MAX_METADATA_ROWS:
-            print(f"... and {len(metadata) - MAX_METADATA_ROWS:,} more, which --json lists")
-    sys.stdout.flush()
-    for warning in checkpoint.warnings:
-        print(f"tw: warning: {warning}", file=sys.stderr)
+        if len(report.metadata) > MAX_METADATA_ROWS:
+            print(f"... and {len(report.metadata) - MAX_METADATA_ROWS:,} more, which --json lists")
+    if report.globals:
+        print()
+        refused = "refused by torch.load's safe mode"
+        print_table(
+            [
+                ("global", ""),
+                *((printable(n), "" if safe else refused) for n, safe in report.globals.items()),
+            ],
+            "<<",
+        )
+    print_warnings(report.warnings)

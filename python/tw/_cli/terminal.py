@@ -1,6 +1,8 @@
 """Text for a terminal."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from unicodedata import combining, east_asian_width
 
 
@@ -35,3 +37,30 @@ def print_table(rows: Sequence[Sequence[str]], align: str) -> None:
             padding = " " * (width - _width(cell))
             cells.append(cell + padding if side == "<" else padding + cell)
         print("  ".join(cells).rstrip())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(printable, names[:most])) + more
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    sys.stdout.flush()
+    for warning in warnings:
+        print(f"tw: warning: {warning}", file=sys.stderr)
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
+    """Yield a function that adds to the bytes done. On a terminal, long work shows a bar."""
+    if not sys.stderr.isatty():
+        yield lambda count: None
+        return
+    from tqdm import tqdm
+
+    with tqdm(desc=label, total=total, unit="B", unit_scale=True, delay=0.3, leave=False) as bar:
+        yield bar.update
