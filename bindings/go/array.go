@@ -5,7 +5,7 @@ import "C"
 
 import (
 	"math"
-	"unsafe"
+	"reflect"
 )
 
 // An Operand is a *Tensor or an Array.
@@ -17,14 +17,14 @@ type Operand interface {
 // operand is what shim.h takes. The zero value is no operand.
 type operand struct {
 	tensor *C.tw_tensor
-	data   unsafe.Pointer
+	data   *C.char
 	layout *C.int64_t
 }
 
 // resolveAll fills `out`. Only operands from `required` on may be nil.
 func resolveAll(out []operand, required int, given ...Operand) (err error) {
 	for i, one := range given {
-		if one != nil {
+		if value := reflect.ValueOf(one); one != nil && !(value.Kind() == reflect.Pointer && value.IsNil()) {
 			out[i], err = one.resolve()
 		} else if i < required {
 			err = errorf(ErrArgument, "an operand is nil")

@@ -11,7 +11,7 @@ import (
 	"unsafe"
 )
 
-// A Checkpoint is the named tensors and the scalars of a file that torch.save wrote.
+// A Checkpoint is the named tensors and the scalars of a file, a folder or a sharded model.
 type Checkpoint struct {
 	ptr  *C.tw_checkpoint
 	name string
@@ -23,8 +23,11 @@ type OpenOptions struct {
 	// in use can crash the program.
 	NoMmap bool
 
+	// Salvage opens a file whose save was cut short. The tensors that are lost fail when read.
+	Salvage bool
+
 	// The limits that protect against hostile files. An error names the one that it met.
-	MaxDepth, MaxNameBytes, MaxPaths, MaxPickleBytes, MaxIndexBytes, MaxExpandedBytes uint64
+	MaxDepth, MaxNameBytes, MaxPaths, MaxPickleBytes, MaxIndexBytes, MaxExpandedBytes, MaxInflation uint64
 }
 
 // Open maps a checkpoint. It runs nothing in it, and reads no tensor's elements.
@@ -65,7 +68,7 @@ func (o OpenOptions) OpenFS(fsys fs.FS, name string) (*Checkpoint, error) {
 
 func (o OpenOptions) openMemory(name string, data []byte) (*Checkpoint, error) {
 	return o.open(name, func(options *C.tw_open_options, out **C.tw_checkpoint, e *C.tw_error) C.tw_status {
-		return C.tw_checkpoint_open_memory(start(data), C.size_t(len(data)), nil, options, out, e)
+		return C.twgo_open_memory(start(data), C.size_t(len(data)), options, out, e)
 	})
 }
 
@@ -79,10 +82,14 @@ func (o OpenOptions) open(name string, open func(*C.tw_open_options, **C.tw_chec
 		max_pickle_bytes:   C.uint64_t(o.MaxPickleBytes),
 		max_index_bytes:    C.uint64_t(o.MaxIndexBytes),
 		max_expanded_bytes: C.uint64_t(o.MaxExpandedBytes),
+		max_inflation:      C.uint64_t(o.MaxInflation),
 	}
 	defer C.free(unsafe.Pointer(options.name))
 	if o.NoMmap {
 		options.flags |= C.TW_OPEN_NO_MMAP
+	}
+	if o.Salvage {
+		options.flags |= C.TW_OPEN_SALVAGE
 	}
 	var ptr *C.tw_checkpoint
 	var e C.tw_error
@@ -115,7 +122,7 @@ func (c *Checkpoint) Close() error {
 	return nil
 }
 
-// Format returns the container: "torch-zip" or "torch-legacy".
+// Format returns the format, such as "torch-zip" or "safetensors".
 func (c *Checkpoint) Format() string { return C.GoString(C.tw_checkpoint_format(c.handle())) }
 
 // Names returns the names of the tensors, in file order. They come from the file as they are, so
@@ -144,6 +151,28 @@ func (c *Checkpoint) Warnings() []string {
 	return stringsOf(func(i C.size_t) *C.char { return C.tw_checkpoint_warning(c.handle(), i) })
 }
 
+// Unreadable returns the tensors that are known to fail when read, each with the reason.
+func (c *Checkpoint) Unreadable() map[string]string {
+	reasons := map[string]string{}
+	for i, name := range c.Names() {
+		if reason := C.tw_checkpoint_problem(c.ptr, C.size_t(i)); reason != nil {
+			reasons[name] = C.GoString(reason)
+		}
+	}
+	return reasons
+}
+
+// Verify checks every checksum in the file, and returns how many there are. Some formats have none.
+func (c *Checkpoint) Verify() (int, error) {
+	if err := c.checkOpen(); err != nil {
+		return 0, err
+	}
+	var count C.size_t
+	var e C.tw_error
+	err := check(C.tw_checkpoint_verify(c.ptr, &count, &e), &e)
+	return int(count), err
+}
+
 // Metadata returns the file's scalars, named as its tensors are. Each is nil, a bool, an int64, a
 // *big.Int if it is too large for that, a float64 or a string.
 func (c *Checkpoint) Metadata() (map[string]any, error) {
@@ -165,16 +194,16 @@ func (c *Checkpoint) Metadata() (map[string]any, error) {
 
 func valueOf(scalar C.tw_scalar) any {
 	switch scalar.kind {
-	case C.TW_SCALAR_BOOL:
+	case C.TW_VALUE_BOOL:
 		return scalar.integer != 0
-	case C.TW_SCALAR_INT:
+	case C.TW_VALUE_INT:
 		return int64(scalar.integer)
-	case C.TW_SCALAR_BIG_INT:
+	case C.TW_VALUE_BIG_INT:
 		value, _ := new(big.Int).SetString(goString(scalar.text), 10)
 		return value
-	case C.TW_SCALAR_FLOAT:
+	case C.TW_VALUE_FLOAT:
 		return float64(scalar.real)
-	case C.TW_SCALAR_STRING:
+	case C.TW_VALUE_STRING:
 		return goString(scalar.text)
 	}
 	return nil

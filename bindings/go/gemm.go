@@ -107,6 +107,11 @@ func NewLinear(weight Operand, options *LinearOptions) (*Linear, error) {
 	}
 	var ptr *C.tw_linear
 	var e C.tw_error
+	for _, copied := range x {
+		if err := checkReadable(copied.tensor); err != nil {
+			return nil, err
+		}
+	}
 	status := C.twgo_linear_new(x[0].tensor, x[0].data, x[0].layout, x[1].tensor, x[1].data, x[1].layout, settings, &ptr, &e)
 	if err := check(status, &e); err != nil {
 		return nil, err
@@ -131,9 +136,18 @@ func (l *Linear) checkOpen() error {
 	return nil
 }
 
+// ApplyOptions are the optional parts of applying a layer. Zero is the default for each.
+type ApplyOptions struct {
+	MaxThreads int
+}
+
 // Apply writes the layer's result for x, of shape (..., inputs), to y, of shape (..., outputs). The
-// two have one dtype: float64 for float64 weights, and else float32, float16 or bfloat16.
-func (l *Linear) Apply(x, y Operand) error {
+// two have one dtype: float64 for float64 weights, and else float32, float16 or bfloat16. options may be nil.
+func (l *Linear) Apply(x, y Operand, options *ApplyOptions) error {
+	settings := C.tw_apply_options{size: C.sizeof_tw_apply_options}
+	if options != nil {
+		settings.max_threads = narrow(options.MaxThreads)
+	}
 	if err := l.checkOpen(); err != nil {
 		return err
 	}
@@ -142,7 +156,7 @@ func (l *Linear) Apply(x, y Operand) error {
 		return err
 	}
 	var e C.tw_error
-	return check(C.twgo_linear_apply(l.ptr, o[0].tensor, o[0].data, o[0].layout, o[1].tensor, o[1].data, o[1].layout, &e), &e)
+	return check(C.twgo_linear_apply(l.ptr, o[0].tensor, o[0].data, o[0].layout, o[1].tensor, o[1].data, o[1].layout, settings, &e), &e)
 }
 
 // Forward returns the layer's result for x, which holds any number of rows, one after another.
@@ -156,7 +170,7 @@ func (l *Linear) Forward(x []float32) ([]float32, error) {
 	rows := len(x) / l.inputs
 	y, err := allocate[float32](rows * l.outputs)
 	if err == nil {
-		err = l.Apply(ArrayOf(x, rows, l.inputs), ArrayOf(y, rows, l.outputs))
+		err = l.Apply(ArrayOf(x, rows, l.inputs), ArrayOf(y, rows, l.outputs), nil)
 	}
 	if err != nil {
 		return nil, err

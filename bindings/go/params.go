@@ -2,6 +2,7 @@ package tw
 
 import (
 	"container/list"
+	"errors"
 	"io/fs"
 	"sync"
 )
@@ -21,6 +22,7 @@ type ParamsProvider[T Float] struct {
 	byName        map[string]*list.Element
 	nameMapping   MappingFunc
 	preProcessing PreProcessingFunc[T]
+	skip          func(name string, reason error)
 }
 
 type param[T Float] struct {
@@ -45,6 +47,15 @@ func (p *ParamsProvider[T]) WithPreProcessing(fn PreProcessingFunc[T]) *ParamsPr
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.preProcessing = fn
+	return p
+}
+
+// WithSkipping makes Load leave out the tensors that can't be decoded or are complex, and tell fn of
+// each. It returns p.
+func (p *ParamsProvider[T]) WithSkipping(fn func(name string, reason error)) *ParamsProvider[T] {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.skip = fn
 	return p
 }
 
@@ -75,27 +86,29 @@ func (p *ParamsProvider[T]) LoadCheckpoint(c *Checkpoint) error {
 		return err
 	}
 	p.mu.RLock()
-	rename, preProcess := p.nameMapping, p.preProcessing
+	rename, preProcess, skip := p.nameMapping, p.preProcessing, p.skip
 	p.mu.RUnlock()
 
-	names := c.Names()
-	loaded := make([]*param[T], len(names))
-	source := make(map[string]string, len(names))
-	for i, name := range names {
-		mapped := name
+	unreadable := c.Unreadable()
+	var loaded []*param[T]
+	source := map[string]string{}
+	for _, name := range c.Names() {
+		entry := &param[T]{name: name}
+		if err := entry.fill(c, name); err != nil {
+			if _, known := unreadable[name]; skip == nil || !(known || errors.Is(err, ErrDType)) {
+				return err
+			}
+			skip(name, err)
+			continue
+		}
 		if rename != nil {
-			mapped = rename(name)
+			entry.name = rename(name)
 		}
-		if first, taken := source[mapped]; taken {
-			return errorf(ErrArgument, "%q: the tensors %q and %q are both mapped to %q", c.name, first, name, mapped)
+		if first, taken := source[entry.name]; taken {
+			return errorf(ErrArgument, "%q: the tensors %q and %q are both mapped to %q", c.name, first, name, entry.name)
 		}
-		source[mapped] = name
-		loaded[i] = &param[T]{name: mapped}
-	}
-	for i, name := range names {
-		if err := loaded[i].fill(c, name); err != nil {
-			return err
-		}
+		source[entry.name] = name
+		loaded = append(loaded, entry)
 	}
 	p.merge(loaded...)
 	if preProcess == nil {
@@ -154,9 +167,23 @@ func (p *ParamsProvider[T]) Shape(name string) []int {
 	return nil
 }
 
-// Set stores data itself under name, which is not mapped. Its shape is then that of a vector.
+// Set stores data itself under name, which is not mapped. It keeps the shape of a parameter of the same
+// length that it replaces, and is else a vector.
 func (p *ParamsProvider[T]) Set(name string, data []T) {
-	p.merge(&param[T]{name, data, []int{len(data)}})
+	shape := []int{len(data)}
+	if old, ok := p.find(name); ok && len(old.data) == len(data) {
+		shape = old.shape
+	}
+	p.merge(&param[T]{name, data, shape})
+}
+
+// SetShaped is Set, with the shape that data has in C order.
+func (p *ParamsProvider[T]) SetShaped(name string, data []T, shape ...int) error {
+	if _, err := ArrayOf(data, shape...).resolve(); err != nil {
+		return err
+	}
+	p.merge(&param[T]{name, data, append([]int{}, shape...)})
+	return nil
 }
 
 // Pop removes a parameter and returns it, or nil if there is none of that name.

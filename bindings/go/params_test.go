@@ -81,3 +81,21 @@ func TestCallbacksMayFailOrChangeTheProvider(t *testing.T) {
 	equal(t, seen, []string{"model.weight", "model.bias", "steps"})
 	failsWith(t, p.Iterate(nil), ErrArgument)
 }
+
+func TestSkipping(t *testing.T) {
+	var skipped []string
+	p := NewParamsProvider[float32]().WithSkipping(func(name string, _ error) { skipped = append(skipped, name) })
+	equal(t, p.Load(oddFile), nil)
+	equal(t, namesOf(p), []string{"plain"})
+	equal(t, skipped, []string{"complex", "meta"})
+}
+
+func TestShapesSurviveSet(t *testing.T) {
+	p := NewParamsProvider[float32]()
+	equal(t, p.SetShaped("w", make([]float32, 6), 2, 3), nil)
+	p.Set("w", make([]float32, 6))
+	equal(t, p.Shape("w"), []int{2, 3})
+	p.Set("w", make([]float32, 4))
+	equal(t, p.Shape("w"), []int{4})
+	failsWith(t, p.SetShaped("w", nil, 1), ErrShape)
+}

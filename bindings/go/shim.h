@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <tw.h>
 
-/* An operand is a tensor, or else Go memory with the layout {dtype, ndim, shape..., strides...}. */
-#define TWGO_OPERAND(x) const tw_tensor *x##_tensor, void *x##_data, const int64_t *x##_layout
+/* Data is `char *`, since for `void *` cgo checks the whole Go object that it lies in for pointers.
+ * An operand is a tensor, or else Go memory with the layout {dtype, ndim, shape..., strides...}. */
+#define TWGO_OPERAND(x) const tw_tensor *x##_tensor, char *x##_data, const int64_t *x##_layout
 #define TWGO_GIVEN(x) (x##_tensor || x##_layout)
 #define TWGO_VIEW(x) \
   tw_view x;         \
@@ -34,7 +35,7 @@ static inline tw_status twgo_copy(TWGO_OPERAND(x), tw_tensor **out, tw_error *er
   return status;
 }
 
-static inline tw_status twgo_read(const tw_tensor *tensor, void *data, tw_dtype dtype,
+static inline tw_status twgo_read(const tw_tensor *tensor, char *data, tw_dtype dtype,
                                   tw_error *err) {
   const tw_view source = tw_tensor_describe(tensor);
   const tw_view destination = {
@@ -42,7 +43,13 @@ static inline tw_status twgo_read(const tw_tensor *tensor, void *data, tw_dtype 
   return tw_tensor_read(tensor, &destination, err);
 }
 
-static inline tw_status twgo_find(const tw_checkpoint *checkpoint, const void *name, size_t size,
+static inline tw_status twgo_open_memory(const char *data, size_t size,
+                                         const tw_open_options *options, tw_checkpoint **out,
+                                         tw_error *err) {
+  return tw_checkpoint_open_memory(data, size, NULL, options, out, err);
+}
+
+static inline tw_status twgo_find(const tw_checkpoint *checkpoint, const char *name, size_t size,
                                   tw_tensor **out, tw_error *err) {
   return tw_checkpoint_find(checkpoint, (tw_str){name ? name : "", size}, out, err);
 }
@@ -73,10 +80,10 @@ static inline tw_status twgo_linear_new(TWGO_OPERAND(weight), TWGO_OPERAND(bias)
 }
 
 static inline tw_status twgo_linear_apply(const tw_linear *layer, TWGO_OPERAND(x), TWGO_OPERAND(y),
-                                          tw_error *err) {
+                                          tw_apply_options options, tw_error *err) {
   TWGO_VIEW(x);
   TWGO_VIEW(y);
-  return tw_linear_apply(layer, &x, &y, NULL, err);
+  return tw_linear_apply(layer, &x, &y, &options, err);
 }
 
 #endif

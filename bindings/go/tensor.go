@@ -14,6 +14,9 @@ type Tensor struct{ ptr *C.tw_tensor }
 
 // NewTensor returns a copy of an operand, in C order.
 func NewTensor(source Operand) (*Tensor, error) {
+	if tensor, ok := source.(*Tensor); ok {
+		return tensor.Convert(tensor.DType())
+	}
 	var x [1]operand
 	if err := resolveAll(x[:], 1, source); err != nil {
 		return nil, err
@@ -145,15 +148,24 @@ func (t *Tensor) Bytes() ([]byte, error) { return read[byte](t, t.DType(), t.DTy
 // Values returns a copy of the tensor's elements in C order, converted to T.
 func Values[T Element](t *Tensor) ([]T, error) { return read[T](t, dtypeOf[T](), 1) }
 
+// checkReadable also checks a file's checksum, as is due before any copy. It accepts nil.
+func checkReadable(tensor *C.tw_tensor) error {
+	if tensor == nil {
+		return nil
+	}
+	var e C.tw_error
+	return check(C.tw_tensor_data(tensor, nil, &e), &e)
+}
+
 func read[T Element](t *Tensor, dtype DType, perElement int) ([]T, error) {
 	if _, err := t.resolve(); err != nil {
 		return nil, err
 	}
-	var e C.tw_error
 	// A meta tensor may be huge and hold nothing, so ask before allocating.
-	if err := check(C.tw_tensor_data(t.ptr, nil, &e), &e); err != nil {
+	if err := checkReadable(t.ptr); err != nil {
 		return nil, err
 	}
+	var e C.tw_error
 	count, _ := elementCount(t.Shape())
 	data, err := allocate[T](count * perElement)
 	if err == nil {

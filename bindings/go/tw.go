@@ -73,14 +73,14 @@ func goString(text C.tw_str) string {
 }
 
 // start returns the address of a slice's elements, for the length of one call.
-func start[T any](data []T) unsafe.Pointer {
+func start[T any](data []T) *C.char {
 	if len(data) == 0 {
 		return nil
 	}
-	return unsafe.Pointer(&data[0])
+	return (*C.char)(unsafe.Pointer(&data[0]))
 }
 
 // sizes passes ints as they are, since libtw runs only on 64-bit machines.
-func sizes(values []int) *C.int64_t { return (*C.int64_t)(start(values)) }
+func sizes(values []int) *C.int64_t { return (*C.int64_t)(unsafe.Pointer(start(values))) }
 
 var _ [unsafe.Sizeof(int(0))]byte = [unsafe.Sizeof(C.int64_t(0))]byte{}

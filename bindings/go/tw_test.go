@@ -157,7 +157,8 @@ func TestBadOperands(t *testing.T) {
 	failsWith(t, errorOf(MatMul[float32](good, good)), ErrShape, "(2, 3) by float32 (2, 3)")
 	failsWith(t, errorOf(MatMul[float64](good, ArrayOf(six, 3, 2))), ErrDType, "float32", "float64")
 	failsWith(t, errorOf(MatMul[float32](good, nil)), ErrArgument)
-	failsWith(t, errorOf(MatMul[float32](good, (*Tensor)(nil))), ErrClosed)
+	failsWith(t, errorOf(MatMul[float32](good, (*Tensor)(nil))), ErrArgument)
+	failsWith(t, errorOf(MatMul[float32](good, (*Array[float32])(nil))), ErrArgument)
 	for _, bad := range []Array[float32]{
 		ArrayOf(six, 3, 3), ArrayOf(six, 3, 1), ArrayOf(six, -3, -2), ArrayOf(six, 3, 1<<32, 1<<32),
 		{six, []int{3, 2}, []int{2, 2}}, {six, []int{3, 2}, []int{-2, 1}}, {six, []int{3, 2}, []int{1}},
@@ -191,4 +192,13 @@ func TestThreads(t *testing.T) {
 	equal(t, SetNumThreads(3), nil)
 	equal(t, NumThreads(), 3)
 	failsWith(t, SetNumThreads(1<<32), ErrArgument)
+}
+
+func TestASliceInsideAStructWithPointers(t *testing.T) {
+	model := &struct {
+		scratch [2]float32
+		next    *int
+	}{[2]float32{3, 4}, new(int)}
+	x := ArrayOf(model.scratch[:], 2)
+	equal(t, must(MatMul[float32](x, x)).Data, []float32{25})
 }
