@@ -14,7 +14,10 @@ SOURCES := meson.build meson.options pyproject.toml $(shell find include libtw p
 C_FILES := $(shell find include libtw python bindings tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
 
-.PHONY: demo test lint format test-python test-sanitized bench clean test-tools
+INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=true -Db_lundef=false -Dwerror=true
+STRICT := -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+
+.PHONY: demo test lint format test-python test-sanitized test-threads fuzz bench clean test-tools
 .NOTPARALLEL:
 
 demo: .venv/.libtw
@@ -22,7 +25,7 @@ demo: .venv/.libtw
 	@echo
 	$(RUN) python examples/digits/demo.py
 
-test: lint test-sanitized test-python
+test: lint test-sanitized test-threads fuzz test-python
 
 lint: test-tools
 	$(RUN) ruff check
@@ -45,17 +48,34 @@ test-python: test-tools
 
 # The native tests, and then the Python ones again, over a libtw with ASan and UBSan.
 test-sanitized: test-tools
-	test -f build/sanitized/build.ninja || meson setup build/sanitized -Dtests=true -Dwerror=true \
-	  -Dbuildtype=custom -Doptimization=1 -Ddebug=true -Db_lundef=false \
-	  -Db_sanitize=address,undefined -Dcpp_args='-fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS'
+	test -f build/sanitized/build.ninja || meson setup build/sanitized $(INSTRUMENTED) -Dtests=true \
+	  -Db_sanitize=address,undefined -Dcpp_args='$(STRICT)'
 	$(RUN) meson test -C build/sanitized --print-errorlogs
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
 	  LD_LIBRARY_PATH=$(CURDIR)/build/sanitized/libtw \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  pytest -q -m 'not builds' --capture=sys
 
+test-threads: test-tools
+	test -f build/threads/build.ninja || meson setup build/threads $(INSTRUMENTED) -Dtests=true \
+	  -Db_sanitize=thread
+	$(RUN) meson test -C build/threads --print-errorlogs test_sharing test_threads
+
+# A short, seeded run by default. For a long one: make fuzz FUZZ=-max_total_time=1800
+FUZZ ?= -seed=1 -runs=30000
+fuzz: test-tools
+	@scripts/require fuzz
+	test -f build/fuzz/build.ninja || CC=clang-16 CXX=clang++-16 meson setup build/fuzz \
+	  $(INSTRUMENTED) -Dfuzz=true -Db_sanitize=address,undefined \
+	  -Dcpp_args='-fsanitize=fuzzer-no-link $(STRICT)'
+	$(RUN) ninja --quiet -C build/fuzz tests/fuzz/fuzz_reader
+	rm -rf build/fuzz/corpus && python tests/fuzz/make_seeds.py build/fuzz/corpus
+	cd build/fuzz && tests/fuzz/fuzz_reader -verbosity=0 -print_final_stats=1 -max_len=12000 \
+	  -timeout=20 -rss_limit_mb=4096 $(FUZZ) corpus
+
 bench: test-tools
 	$(RUN) python benchmarks/checkpoints.py
+	$(RUN) python benchmarks/scale.py
 	$(RUN) python benchmarks/gemm.py
 
 clean:

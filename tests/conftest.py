@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import tw
 from support.programs import Toolchain
+from tw._cli import main
 
 settings.register_profile(
     "seeded",
@@ -52,3 +53,14 @@ def kernel(request):
 def toolchain(tmp_path_factory):
     """Builds C and Go programs against the tw under test."""
     return Toolchain.of_wheel(sys.executable, tmp_path_factory.mktemp("programs"))
+
+
+@pytest.fixture
+def command(capsys):
+    """Run the tw command, check its exit status, and return what it printed."""
+
+    def command(*args, status=0):
+        assert main(list(map(str, args))) == status
+        return "".join(capsys.readouterr())
+
+    return command

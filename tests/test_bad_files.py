@@ -1,5 +1,6 @@
 """A bad file gets an error that names it and the cause: no crash, hang or wrong value."""
 
+import gzip
 import os
 import pickle
 import random
@@ -11,6 +12,7 @@ import torch
 
 import tw
 from support.files import Reference, crafted, records_of, storage, strided, zip_of
+from support.programs import python
 from support.tensors import assert_same
 
 SIX_FLOATS = bytes(24)
@@ -215,3 +217,66 @@ def test_a_limit_can_be_raised(save, refused, limit, value):
 def test_a_limit_can_be_lowered(save, container, refused, limit):
     content = save(list(range(100_000)), container).read_bytes()
     refused(content, limit, tw.LimitError, **{limit: 200_000})
+
+
+@pytest.mark.parametrize("size", [8, 1000, 3_000_001])
+def test_every_read_that_copies_checks_the_checksum(save, tmp_path, size):
+    weight = torch.randn(1, size)
+    path = save({"w": weight})
+    tw.open(path).verify()
+    content = bytearray(path.read_bytes())
+    content[content.index(weight.numpy().tobytes()) + 4 * size - 7] ^= 4
+    path.write_bytes(content)
+    mapped = tw.open(path)["w"]
+    assert mapped.numpy().shape == (1, size)
+    for read in (
+        mapped.tobytes,
+        mapped.contiguous,
+        lambda: tw.Linear(mapped),
+        lambda: tw.save(tmp_path / "out.npz", {"w": mapped}),
+        lambda: tw.open(path, mmap=False)["w"].numpy(),
+        lambda: tw.load(path),
+        lambda: tw.ParamsProvider().load(path),
+    ):
+        with pytest.raises(tw.FormatError, match=r"tensor 'w'.*CRC"):
+            read()
+
+
+@pytest.mark.builds
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("bomb", ["zip", "gzip", "sparse", "values"])
+def test_bombs_are_refused_within_2_gb(save, tmp_path, bomb):
+    path, limit = tmp_path / "bomb", "max_inflation"
+    if bomb == "zip":
+        with (
+            zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive,
+            archive.open("a/data.pkl", "w") as record,
+        ):
+            record.writelines([bytes(1 << 20)] * 700)
+    elif bomb == "gzip":
+        path.write_bytes(gzip.compress(bytes(1 << 24)) * 200)
+    elif bomb == "sparse":
+        path, limit = save(torch.sparse_coo_tensor([[0]], [1.0], (2**33,))), "max_expanded_bytes"
+    else:
+        path.write_bytes(zip_of({"data.pkl": b"]" * 10**8}, compression=zipfile.ZIP_DEFLATED))
+        limit = "max_index_bytes"
+    code = """if True:
+        import resource, sys, tw
+        resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9, 2 * 10**9))
+        try:
+            tw.load(sys.argv[1])
+        except tw.LimitError as error:
+            print(error)
+    """
+    assert limit in python(code, path)
+
+
+@pytest.mark.parametrize(
+    "value", [np.ones(2_000_000, "u1"), "\1" * 2_000_000], ids=["array", "text"]
+)
+def test_a_flipped_bit_deep_in_a_large_pickle(save, refused, value):
+    content = bytearray(save([value], pickle_protocol=4).read_bytes())
+    content[1_000_000] ^= 2
+    refused(content, "CRC")
+    with pytest.raises(tw.FormatError, match="CRC"):
+        tw.load(content)

@@ -59,5 +59,5 @@ def test_examples(page, tmp_path, toolchain, monkeypatch):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https:)([\w./-]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"

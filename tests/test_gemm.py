@@ -157,6 +157,13 @@ def test_gradients():
     torch.testing.assert_close(packed(x), expected)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_forward_gradients_are_refused():
+    x = torch.ones(2, 2)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(tw.Error, match="forward"):
+        tw.matmul(torch.autograd.forward_ad.make_dual(x, x), x)
+
+
 def test_a_lazily_negated_operand():
     x = torch.ones(2, 2)
     assert tw.matmul(torch._neg_view(x), x).tolist() == [[-2, -2], [-2, -2]]

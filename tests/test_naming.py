@@ -169,6 +169,7 @@ def test_numpy_scalars_are_metadata(save):
         "h": np.float16(-2.5),
         "i": np.int8(-3),
         "inf": np.float32("inf"),
+        "v": torch.__version__,
     }
     assert tw.open(save(values)).metadata == {
         "b": True,
@@ -176,6 +177,7 @@ def test_numpy_scalars_are_metadata(save):
         "h": -2.5,
         "i": -3,
         "inf": math.inf,
+        "v": str(torch.__version__),
     }
 
 

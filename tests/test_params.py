@@ -1,5 +1,7 @@
 """The parameter provider. test_languages.py runs one scenario on it from each language."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -64,3 +66,13 @@ def test_an_exception_in_pre_processing_reaches_the_caller(save):
     params = tw.ParamsProvider(pre_processing=lambda params: 1 / (len(params) - 1))
     with pytest.raises(ZeroDivisionError):
         params.load(save(torch.ones(1)).read_bytes())
+
+
+def test_arrays_stay_the_providers_own_and_copies_get_their_own():
+    params = tw.ParamsProvider("float64")
+    kept = params.setdefault("w", np.array([8.0]))
+    params["w"] /= 2
+    params["w"] /= 2
+    copied = copy.copy(params)
+    params.pop("w")[0] += 1
+    assert (kept[0], copied["w"][0], copied.dtype) == (3, 2, "float64")

@@ -147,22 +147,15 @@ def test_a_tensor_that_is_not_decoded_keeps_its_name(save):
     dense = torch.eye(4)
     tensors = {
         "dense": dense,
-        "sparse": dense.to_sparse(),
-        "also_sparse": dense.double().to_sparse_csr(),
-        "quantized": torch.quantize_per_channel(
-            dense, torch.ones(4), torch.zeros(4).long(), 0, torch.qint8
-        ),
         "meta": torch.empty(4, 4, device="meta"),
         "nested": torch.nested.nested_tensor([dense, dense[:2]]),
+        "lazy": torch.nn.LazyLinear(2).weight,
     }
     path = save(tensors)
     with tw.open(path) as checkpoint:
-        assert list(checkpoint) == list(tensors)
+        assert ["dense", *checkpoint.unreadable] == list(checkpoint) == list(tensors)
         assert_same(checkpoint["dense"], dense)
-        assert (checkpoint["also_sparse"].dtype, checkpoint["quantized"].shape) == (
-            "float64",
-            (4, 4),
-        )
+        assert (checkpoint["meta"].dtype, checkpoint["meta"].shape) == ("float32", (4, 4))
         for name, warning in zip(list(tensors)[1:], checkpoint.warnings, strict=True):
             assert repr(name) in warning
             tensor = checkpoint[name]
@@ -291,5 +284,5 @@ def test_the_corpus_of_known_checkpoints():
     if not corpus.is_dir():
         pytest.skip("there is no corpus of checkpoints in ../shared")
     assert "checkpoints right" in run(
-        sys.executable, corpus / "check.py", corpus / "made", "--group", "core,errors"
+        sys.executable, corpus / "check.py", corpus / "made", corpus / "public"
     )

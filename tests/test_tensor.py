@@ -216,3 +216,23 @@ def test_importing_tw_imports_no_array_library():
         python("import sys, tw; print({'torch', 'numpy', 'ml_dtypes'} & set(sys.modules))")
         == "set()\n"
     )
+
+
+def test_comparison_is_by_element():
+    tensor = tw.Tensor(np.array([3, 4]))
+    assert (tensor[0] == 3, tensor[0] != 3, 4 in tensor, 5 in tensor) == (True, False, True, False)
+    assert (tensor[1].item(), "abcd"[tensor[0]]) == (4, "d")
+    assert tensor.dtype == np.int64
+    assert tensor.dtype == torch.int64
+    assert tensor.dtype != np.int32
+
+
+def test_a_module_may_swap_or_free_the_storage_of_its_weight():
+    layer = torch.nn.Linear(1000, 1000)
+    wrapped, expected = tw.Tensor(layer.weight), layer.weight.detach().clone()
+    layer.half()
+    assert_same(wrapped, expected)
+    rows = expected.clone()[5:]
+    rows.untyped_storage().resize_(0)
+    with pytest.raises(tw.Error, match="freed"):
+        tw.Tensor(rows)

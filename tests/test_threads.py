@@ -89,3 +89,19 @@ def test_a_child_forked_in_the_middle_of_a_product_has_workers_of_its_own():
             print(os.wait()[1], end="", flush=True)
     """
     assert python(code, TW_NUM_THREADS="3") == "0" * 30
+
+
+@pytest.mark.builds
+def test_a_child_forked_while_a_storage_is_being_decoded(tmp_path):
+    np.savez_compressed(tmp_path / "a.npz", w=np.arange(5_000_000))
+    code = """if True:
+        import os, signal, sys, threading, time, numpy, tw
+        w = tw.open(sys.argv[1])["w"]
+        threading.Thread(target=w.numpy).start()
+        time.sleep(0.01)
+        if os.fork() == 0:
+            signal.alarm(20)
+            os._exit(int(w.numpy()[-1] != 4_999_999))
+        print(os.wait()[1])
+    """
+    assert python(code, tmp_path / "a.npz") == "0\n"

@@ -7,7 +7,7 @@ import numpy as np
 
 import tw
 
-REPEATS = 200
+REPEATS = 20
 
 
 def main() -> None:

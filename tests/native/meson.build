@@ -1,7 +1,14 @@
 math = meson.get_compiler('c').find_library('m')
 
 # These link libtw.a, so that a test may reach inside it.
-foreach source : ['test_api.c', 'test_cgroup.cpp', 'test_convert.c', 'test_gemm.cpp', 'test_threads.cpp']
+foreach source : [
+  'test_api.c',
+  'test_cgroup.cpp',
+  'test_convert.c',
+  'test_gemm.cpp',
+  'test_sharing.cpp',
+  'test_threads.cpp',
+]
   name = source.split('.')[0]
   program = executable(
     name,

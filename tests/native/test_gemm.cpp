@@ -14,6 +14,7 @@
 namespace {
 
 std::mt19937_64 rng(1);
+int huge_strides_left;
 
 int64_t pick(std::initializer_list<int64_t> choices) {
   return choices.begin()[rng() % choices.size()];
@@ -29,8 +30,9 @@ class Matrix {
   Matrix(int64_t rows, int64_t columns) : shape_{rows, columns} {
     const int fast = rng() % 3 != 0, slow = 1 - fast;
     strides_[fast] = pick({1, 1, 1, 2, -1});
-    // Pages between huge strides are never touched, and so cost nothing.
-    const int64_t gap = shape_[slow] <= 3 && rng() % 8 == 0 ? int64_t{1} << 32 : pick({0, 0, 3});
+    // Pages between huge strides are never touched, but an emulator keeps a record of each.
+    const bool huge = shape_[slow] == 2 && shape_[fast] > 0 && huge_strides_left-- > 0;
+    const int64_t gap = huge ? int64_t{1} << 32 : pick({0, 0, 3});
     strides_[slow] = (shape_[fast] * std::abs(strides_[fast]) + gap) * pick({1, 1, 1, -1});
     int64_t lowest = 0, highest = 0;
     for (int dim = 0; dim < 2 && rows * columns > 0; ++dim) {
@@ -150,6 +152,7 @@ void test_product(const char *kernel) {
 int main() {
   OK(tw_set_num_threads, 3);
   for (size_t i = 0; const char *kernel = tw_cpu_kernel(i); ++i) {
+    huge_strides_left = 8;
     for (int round = 0; round < 500; ++round) {
       test_product<float>(kernel);
       test_product<double>(kernel);

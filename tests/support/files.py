@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import struct
+import tarfile
 import zipfile
 from collections import OrderedDict
 
@@ -59,3 +61,41 @@ def crafted(value, **storages):
     Pickler(buffer, protocol=2).dump(value)
     data = {f"data/{key[1:]}": content for key, content in storages.items()}
     return zip_of({"data.pkl": buffer.getvalue(), **data})
+
+
+def first_container():
+    """A tar as torch 0.1 wrote it, and the tensors that it holds."""
+
+    def dumps(*values):
+        return b"".join(pickle.dumps(value, protocol=2) for value in values)
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, value):
+            return value.fields[0] if isinstance(value, Reference) else None
+
+    values = torch.arange(6.0)
+    root = io.BytesIO()
+    Pickler(root, protocol=2).dump(OrderedDict(w=Reference("20"), view=Reference("21")))
+    members = {
+        "sys_info": dumps({"protocol_version": 1000, "little_endian": True}),
+        "pickle": root.getvalue(),
+        "tensors": dumps(2, (20, 10, torch.FloatTensor))
+        + struct.pack("<6q", 2, 3, 2, 1, 3, 0)
+        + dumps((21, 11, torch.FloatTensor))
+        + struct.pack("<4q", 1, 2, 1, 1),
+        "storages": dumps(1, (10, "cpu", torch.FloatStorage))
+        + struct.pack("<q", 6)
+        + values.numpy().tobytes()
+        + dumps([(11, 10, 2, 4)]),
+    }
+    return tar_of(members), {"w": values.view(2, 3).T, "view": values[3:5]}
+
+
+def tar_of(members):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.PAX_FORMAT) as archive:
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return buffer.getvalue()

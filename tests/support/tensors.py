@@ -46,3 +46,41 @@ def assert_holds(source, expected):
         assert list(checkpoint) == list(expected)
         for name, tensor in checkpoint.items():
             assert_same(tensor, expected[name])
+
+
+def sparse_tensors():
+    """Each layout, plain and with batch and dense dimensions."""
+    pattern = (torch.arange(24).reshape(4, 6) % 5 == 0) * torch.arange(1.0, 25).reshape(4, 6)
+    stacked = torch.stack([pattern, -pattern])[..., None] * torch.tensor([1, 2])
+    tensors = {
+        "coo": pattern.half().to_sparse(),
+        "coo_hybrid": stacked.long().to_sparse(2),
+        "coo_repeated": torch.sparse_coo_tensor([[1, 0, 1]], [0.1, 0.2, 0.3], (3,)).bfloat16(),
+        "coo_empty": torch.zeros(2, 3).to_sparse(),
+        "csr_int32": torch.sparse_csr_tensor(
+            *(torch.tensor(i).int() for i in ([0, 1], [2])), [1j], (1, 3)
+        ),
+    }
+    for name, block in [("csr", None), ("csc", None), ("bsr", (2, 3)), ("bsc", (2, 3))]:
+        options = {"layout": getattr(torch, f"sparse_{name}"), "blocksize": block}
+        tensors[name] = pattern.to_sparse(**options)
+        tensors[f"{name}_batched"] = stacked.double().to_sparse(**options, dense_dim=1)
+    return tensors
+
+
+def quantized_tensors():
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randn(3, 4, 5, generator=generator)
+    scales, zeros = torch.rand(4, generator=generator, dtype=torch.float64) / 9, torch.arange(4)
+    tensors = {}
+    for dtype in dtypes("qint8 quint8 qint32"):
+        scale = 1e-8 if dtype == torch.qint32 else 0.013
+        tensors[name_of(dtype)] = torch.quantize_per_tensor(values, scale, 7, dtype)
+        tensors[f"{name_of(dtype)}_channels"] = torch.quantize_per_channel(
+            values, scales, zeros, 1, dtype
+        )
+    tensors["view"] = tensors["qint8"].transpose(0, 2)[1:]
+    tensors["float_zeros"] = torch.quantize_per_channel(
+        values, scales.float(), zeros / 3, 1, torch.quint8
+    )
+    return tensors

@@ -8,7 +8,7 @@
 #include <time.h>
 #include <tw.h>
 
-enum { kRepeats = 200 };
+enum { kRepeats = 20 };
 
 static tw_error err;
 

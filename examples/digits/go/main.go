@@ -12,7 +12,7 @@ import (
 	"libtw.invalid/tw"
 )
 
-const repeats = 200
+const repeats = 20
 
 func check(err error) {
 	if err != nil {
