@@ -176,14 +176,20 @@ NewFile::~NewFile() {
 }
 
 void NewFile::write_at(int64_t offset, std::string_view bytes) {
+  const bool suits = bytes.size() >= 1 << 20 && offset % kBlock == 0 &&
+                     bytes.size() % kBlock == 0 && is_aligned(bytes.data(), kBlock);
+  if (suits && may_bypass_cache_ && fcntl(fd_, F_SETFL, O_DIRECT) == 0) {
+    const ssize_t count = pwrite(fd_, bytes.data(), bytes.size(), offset);
+    fcntl(fd_, F_SETFL, 0);
+    // Whatever went wrong, the plain way is tried next, and reports it if it is real.
+    may_bypass_cache_ = count == std::ssize(bytes);
+    if (may_bypass_cache_) return;
+  }
   for (size_t done = 0; done < bytes.size();) {
     const ssize_t count = pwrite(fd_, bytes.data() + done, bytes.size() - done, offset + done);
     if (count < 0 && errno != EINTR) fail_with(errno, "can't write the file");
     done += std::max<ssize_t>(count, 0);
   }
-  // The disk starts now, beside the writes to come, and not only at the final sync.
-  if (bytes.size() >= 1 << 20)
-    sync_file_range(fd_, offset, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
 }
 
 void NewFile::commit() {

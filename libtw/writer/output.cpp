@@ -1,13 +1,16 @@
 #include "writer/output.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/crc32.h"
 
 namespace tw {
 namespace {
 
-constexpr int64_t kBufferBytes = 4 << 20;
+constexpr int64_t kBufferBytes = 8 << 20;
+// Fits in the buffer beside whatever a flush leaves there.
+constexpr int64_t kMaxPieceBytes = kBufferBytes / 2;
 
 const SaveSettings &checked(const SaveSettings &settings) {
   if (settings.float_dtype == TW_DTYPE_UNKNOWN) return settings;
@@ -38,9 +41,13 @@ int64_t Output::expect(const Tensor &tensor) {
   return expected_ = total.value();
 }
 
+// Writes whole blocks, and keeps the rest.
 void Output::flush() {
-  file_.write_at(flushed_, buffer_.slice(0, used_).chars());
-  flushed_ += std::exchange(used_, 0);
+  const int64_t size = used_ - used_ % os::NewFile::kBlock;
+  file_.write_at(flushed_, buffer_.slice(0, size).chars());
+  std::memmove(buffer_.data, buffer_.data + size, static_cast<size_t>(used_ - size));
+  flushed_ += size;
+  used_ -= size;
   if (settings_.progress) settings_.progress(written_, expected_);
 }
 
@@ -65,8 +72,8 @@ void Output::write(const Tensor &tensor, uint32_t *crc) {
 void Output::write_elements(const Tensor &tensor, uint32_t *crc) {
   const Dims &shape = tensor.layout().shape;
   const int64_t size = size_of(tensor);
-  if (size > buffer_.size) {
-    const int64_t rows = buffer_.size / (size / shape[0]);
+  if (size > kMaxPieceBytes) {
+    const int64_t rows = kMaxPieceBytes / (size / shape[0]);
     for (int64_t row = 0; row < shape[0]; row += std::max<int64_t>(rows, 1)) {
       write_elements(rows == 0 ? tensor.index(0, row) : tensor.slice(0, row, row + rows, 1), crc);
     }
@@ -91,6 +98,7 @@ void Output::patch(int64_t offset, std::string_view bytes) {
 
 void Output::commit() {
   flush();
+  file_.write_at(flushed_, buffer_.slice(0, used_).chars());
   file_.commit();
 }
 

@@ -68,7 +68,8 @@ Content read_file(const std::string &path, Document &document) {
   const Bytes file = document.load_file(path);
   if (name == "data.pkl" && os::file_info(folder + "data/")) return read_unzipped(folder, document);
   if (name == ".metadata") return {"torch-distributed", read_distributed({name}, folder, document)};
-  if (!is_safetensors(file.chars()) && is_json_object(file.chars()))
+  if (name.ends_with(".index.json") ||
+      (!is_safetensors(file.chars()) && is_json_object(file.chars())))
     return {"sharded", read_sharded(file, folder, document)};
   return read_bytes(file, document);
 }
