@@ -65,8 +65,8 @@ test-threads: test-tools
 FUZZ ?= -seed=1 -runs=30000
 fuzz: test-tools
 	@scripts/require fuzz
-	test -f build/fuzz/build.ninja || CC=clang-16 CXX=clang++-16 meson setup build/fuzz \
-	  $(INSTRUMENTED) -Dfuzz=true -Db_sanitize=address,undefined \
+	test -f build/fuzz/build.ninja || CC=$$(scripts/find-clang) CXX=$$(scripts/find-clang | sed s/clang/clang++/) \
+	  meson setup build/fuzz $(INSTRUMENTED) -Dfuzz=true -Db_sanitize=address,undefined \
 	  -Dcpp_args='-fsanitize=fuzzer-no-link $(STRICT)'
 	$(RUN) ninja --quiet -C build/fuzz tests/fuzz/fuzz_reader
 	rm -rf build/fuzz/corpus && python tests/fuzz/make_seeds.py build/fuzz/corpus

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 
 from tw._cli import main
+from tw._cli.terminal import progress
 
 HOSTILE = "\x1b[2J\x9b\x07\u202e\n\ud800"
 
@@ -47,6 +49,15 @@ def test_a_closed_pipe_is_no_error(save):
     command = f"{sys.executable} -m tw inspect {path} | head -1"
     done = subprocess.run(command, shell=True, capture_output=True, text=True, check=True)
     assert ("5,000 tensors" in done.stdout, done.stderr) == (True, "")
+
+
+def test_progress_shows_only_on_a_terminal(monkeypatch, capsys):
+    for is_terminal in (False, True):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda answer=is_terminal: answer)
+        with progress("writing", 2000) as advance:
+            time.sleep(0.4)
+            advance(1000)
+        assert ("writing:  50%" in capsys.readouterr().err) == is_terminal
 
 
 def test_repeated_layers_fold(save, command):

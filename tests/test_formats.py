@@ -191,6 +191,12 @@ def test_packed_again(save, container):
     ]
 
 
+def test_a_gzip_that_is_larger_than_its_trailer_says(save):
+    tensors = {"w": torch.arange(200_000)}
+    content = save(tensors).read_bytes()
+    assert_holds(gzip.compress(content[:-9], 1) + gzip.compress(content[-9:]), tensors)
+
+
 def test_unzipped(save, tmp_path):
     path = save(TENSORS)
     zipfile.ZipFile(path).extractall(tmp_path / "out")

@@ -50,4 +50,6 @@ def _keep_exception(kind: object, error: BaseException, traceback: CData) -> int
 
 
 for _name in _NAMES:
-    ffi.def_extern(_name, onerror=_keep_exception)(partial(_dispatch, _name))
+    ffi.def_extern(_name, error=lib.TW_ERR_CALLBACK, onerror=_keep_exception)(
+        partial(_dispatch, _name)
+    )

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "checkpoint/cursor.h"
 
@@ -15,6 +15,7 @@ namespace {
 
 // The format can't do better: two bits for a match of 258 bytes.
 constexpr int64_t kBestRatio = 1032;
+constexpr int64_t kScratchBytes = 256 << 10;
 constexpr int kRaw = -MAX_WBITS, kGzip = 16 + MAX_WBITS;
 
 class Inflater {
@@ -53,6 +54,28 @@ class Inflater {
   z_stream state_{};
 };
 
+// Returns the size of a gzip file's content, which is in `out` if it is less than that size.
+int64_t inflate_members(std::string_view file, const Bytes &out, Document &document) {
+  int64_t discarded = 0, size = 0;
+  for (Inflater inflater(file, kGzip);;) {
+    const int status = inflater.fill(out.data, size, out.size);
+    if (discarded + size > document.inflation_room()) document.inflate(discarded + size);  // throws
+    if (status == Z_STREAM_END) {
+      if (!is_gzip(inflater.rest())) break;
+      inflater.restart();
+    } else if (status != Z_BUF_ERROR) {
+      fail_damaged("its gzip stream is broken, or fails its CRC checksum");
+    } else if (size == out.size) {
+      discarded += std::exchange(size, 0);
+    } else if (document.salvage) {
+      break;
+    } else {
+      fail_truncated("it ends inside its gzip stream");
+    }
+  }
+  return discarded + size;
+}
+
 }  // namespace
 
 std::optional<Bytes> inflate_raw(std::string_view stream, int64_t size, bool whole) {
@@ -67,34 +90,21 @@ std::optional<Bytes> inflate_raw(std::string_view stream, int64_t size, bool who
 bool is_gzip(std::string_view start) { return start.starts_with("\x1f\x8b\x08"); }
 
 Bytes gunzip(std::string_view file, Document &document) {
-  // The size in the trailer is only modulo 4 GiB, and only the last member's, so the buffer grows.
-  // realloc() moves large blocks without copying them.
-  std::unique_ptr<std::byte, void (*)(void *)> memory(nullptr, std::free);
-  int64_t size = 0, capacity = 0;
-  for (Inflater inflater(file, kGzip);;) {
-    if (size == capacity) {
-      if (size > document.inflation_room()) document.inflate(size);  // throws
-      capacity = std::min(2 * size + (64 << 10), document.inflation_room()) + 1;
-      void *grown = std::realloc(memory.get(), static_cast<size_t>(capacity));
-      if (!grown) throw std::bad_alloc();
-      memory.release();
-      memory.reset(static_cast<std::byte *>(grown));
-    }
-    const int status = inflater.fill(memory.get(), size, capacity);
-    if (status == Z_STREAM_END) {
-      if (!is_gzip(inflater.rest())) break;
-      inflater.restart();
-    } else if (status != Z_BUF_ERROR) {
-      fail_damaged("its gzip stream is broken, or fails its CRC checksum");
-    } else if (size < capacity) {
-      if (document.salvage) break;
-      fail_truncated("it ends inside its gzip stream");
-    }
+  // The trailer has the size, but only modulo 4 GiB and only of the last member. Where it falls
+  // short, a first pass counts the bytes without keeping them, so that a bomb costs no memory.
+  const int64_t stated =
+      file.size() < 4 ? 0 : Cursor(file.substr(file.size() - 4), "").read<uint32_t>();
+  const bool plausible =
+      stated <= document.inflation_room() && stated / kBestRatio <= std::ssize(file);
+  Bytes content = allocate(std::max(plausible ? stated + 1 : 0, kScratchBytes));
+  const int64_t size = inflate_members(file, content, document);
+  if (size >= content.size) {
+    content = allocate(size + 1);
+    inflate_members(file, content, document);
   }
   document.inflate(size);
   document.verifiers.push_back([] { return 1; });
-  std::byte *data = memory.get();
-  return {std::shared_ptr<void>(std::move(memory)), data, size};
+  return content.slice(0, size);
 }
 
 }  // namespace tw
