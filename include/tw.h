@@ -427,7 +427,8 @@ enum {
    *   "sparse_csr", "sparse_csc", "sparse_bsr", "sparse_bsc": shape, compressed indices, plain
    *       indices, values;
    *   "quantized": shape, dtype's name, raw storage, offset, strides, torch's quantizer tuple;
-   *   "meta": shape, dtype's name. */
+   *   "meta": shape, dtype's name, strides.
+   * tw_save_value() writes such values to a .pt as they were. */
   TW_TREE_PARTS = 2
 };
 
@@ -462,13 +463,20 @@ TW_API void tw_tree_free(tw_tree *tree);
 /* Is called, on the caller's thread, as the tensors' bytes are written. */
 typedef tw_status (*tw_progress_fn)(void *context, uint64_t done, uint64_t total, tw_error *err);
 
+enum {
+  /* In a .pt, replace an object that torch's safe mode refuses by its attributes or else its
+   * arguments, and such a global by its name. A module is still refused. */
+  TW_SAVE_PLAIN_OBJECTS = 1
+};
+
 typedef struct tw_save_options {
   size_t size;
   /* "torch-zip", "safetensors" or "npz". By default the extension tells: .safetensors, .npz, or for
    * torch's format .pt, .pth, .bin, .ckpt or .tar. */
   const char *format;
   const tw_value *metadata; /* a dict of strings, which only safetensors can hold */
-  int64_t float_dtype;      /* a tw_dtype to convert floating-point tensors to */
+  tw_dtype float_dtype;     /* to convert floating-point tensors to */
+  uint32_t flags;           /* TW_SAVE_* bits */
   tw_progress_fn progress;
   void *context;
 } tw_save_options;

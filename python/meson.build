@@ -34,6 +34,7 @@ python.install_sources(
   'tw/_cli/diff.py',
   'tw/_cli/elements.py',
   'tw/_cli/inspect.py',
+  'tw/_cli/losses.py',
   'tw/_cli/options.py',
   'tw/_cli/outline.py',
   'tw/_cli/shards.py',

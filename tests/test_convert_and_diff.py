@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 
 import tw
-from support.tensors import assert_holds
+from support.tensors import assert_holds, quantized_tensors, sparse_tensors
 
 WEIGHT = torch.arange(600.0).reshape(20, 30)
 
@@ -37,8 +37,42 @@ def test_pt_to_pt_keeps_the_nesting_where_it_can(save, command, tmp_path):
     assert loaded["model"]["w"].data_ptr() == loaded["model"]["tied"].data_ptr()
 
     report = command("convert", save(value | {"args": argparse.Namespace(a=1)}), tmp_path / "x.pt")
-    assert "flattened the value, since a .pt for torch's safe mode can't hold 'argparse" in report
-    assert list(torch.load(tmp_path / "x.pt")) == ["model.w", "model.tied", "step"]
+    assert "replaced with their plain content: argparse.Namespace" in report
+    assert torch.load(tmp_path / "x.pt")["args"] == {"a": 1}
+
+    module = torch.nn.Linear(1, 1)
+    assert "flattened the value" in command("convert", save(module), tmp_path / "x.pt")
+    assert_holds(tmp_path / "x.pt", module.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pt_to_pt_keeps_sparse_quantized_and_meta_tensors(save, command, tmp_path):
+    value = sparse_tensors() | quantized_tensors() | {"meta": WEIGHT.to("meta")}
+    value["huge"] = torch.sparse_coo_tensor([[5]], [1.0], (2**40,))
+    command("convert", save(value), tmp_path / "x.pt")
+    assert repr(torch.load(tmp_path / "x.pt")) == repr(value)
+
+
+def test_quiet_losses_are_reported(save, command, tmp_path):
+    value = {
+        "mask": torch.tensor([torch.finfo().min]),
+        "tiny": torch.tensor([1e-45]),
+        "b": b"x",
+        "d": torch.half,
+    }
+    report = command("convert", save(value), tmp_path / "x.safetensors", "--dtype", "bf16")
+    assert "overflowed the range of bfloat16 in 1 tensor: mask" in report
+    assert "to zero in 1 tensor: tiny" in report
+    assert "left out other values: bytes, torch.float16" in report
+
+
+def test_salvage_after_a_flipped_bit_keeps_the_nesting(save, command, tmp_path):
+    source = save(
+        {"m": {"good": WEIGHT, "bad": torch.tensor(list(b"weights!")).byte()}, "epoch": 3}
+    )
+    source.write_bytes(source.read_bytes().replace(b"weights!", b"weightz!"))
+    assert "lost m.bad" in command("convert", source, tmp_path / "x.pt", "--salvage")
+    assert repr(torch.load(tmp_path / "x.pt")) == repr({"m": {"good": WEIGHT}, "epoch": 3})
 
 
 def test_selecting_and_renaming(save, command, tmp_path):
@@ -75,6 +109,7 @@ def test_selecting_and_renaming(save, command, tmp_path):
 def test_sharding(save, command, tmp_path, name):
     tensors = {f"w{i}": WEIGHT + i for i in range(5)}
     (folder := tmp_path / "out").mkdir()
+    tw.save(folder / name, {"stale": WEIGHT})
     command("convert", save(tensors), folder / name, "--max-shard-size", "5kB")
     index = json.loads((folder / f"{name}.index.json").read_text())
     assert (index["metadata"]["total_size"], len(list(folder.iterdir()))) == (12_000, 4)
@@ -126,6 +161,7 @@ def test_diff(save, command):
     some = ["--include", "[w]", "--include", "dtype", "--ignore-dtype"]
     assert "1 of 600" in command("diff", a, b, *some, "--atol", "0.3", status=1)
     assert command("diff", a, b, *some, "--rtol", "0.01") == "equal: 2 tensors\n"
+    assert "no selected tensors" in command("diff", a, b, "--include", "typo", status=2)
     assert "No such file" in command("diff", a, "missing.pt", status=2)
 
 
@@ -136,11 +172,18 @@ def test_diff(save, command):
         ([float("nan")], [1.0], 1),
         ([1.0], [float("inf")], 1),
         ([2**62], [2**62 + 1], 1),
+        ([2**62 + 1], [2.0**62], 1),
         ([1j], [-1j], 1),
         ([True], [False], 1),
     ],
 )
 def test_diff_at_the_edges(save, command, a, b, status):
     assert command(
-        "diff", save(torch.tensor(a)), save(torch.tensor(b)), "--rtol", "1e-30", status=status
+        "diff",
+        save(torch.tensor(a)),
+        save(torch.tensor(b)),
+        "--rtol",
+        "1e-30",
+        "--ignore-dtype",
+        status=status,
     )

@@ -286,3 +286,26 @@ def test_a_distributed_checkpoint_of_four_ranks(tmp_path):
     (folder / "__2_0.distcp").unlink()
     with pytest.raises(FileNotFoundError, match="__2_0"):
         tw.open(folder)
+
+
+def test_a_distributed_checkpoint_is_never_read_in_part(tmp_path):
+    from torch.distributed import checkpoint
+
+    folder = tmp_path / "saved"
+    checkpoint.save({"stale": torch.zeros(2)}, checkpoint_id=folder, use_collectives=False)
+    checkpoint.save(TENSORS, checkpoint_id=folder)
+    assert_holds(folder, TENSORS)
+    for source in (
+        folder / "__0_0.distcp",
+        tar_of({f.name: f.read_bytes() for f in folder.iterdir()}),
+    ):
+        with pytest.raises(tw.Error, match=r"distributed checkpoint; .*folder"):
+            tw.open(source)
+
+
+def test_what_is_not_listed_is_warned_of(save, tmp_path):
+    torch.jit.freeze(torch.jit.script(Model().eval())).save(tmp_path / "frozen.pt")
+    assert "constants" in tw.open(tmp_path / "frozen.pt").warnings[0]
+    mixed = zip_of({"data.pkl": pickle.dumps([1]), "model.pt": save(TENSORS).read_bytes()})
+    assert_holds(mixed, TENSORS)
+    assert "'archive/data.pkl' was not read" in tw.open(mixed).warnings[0]

@@ -102,6 +102,7 @@ def test_torch_tensors_come_back_as_they_were(save):
 
 def test_sparse_and_quantized_tensors_come_back_as_such(save):
     value = sparse_tensors() | quantized_tensors()
+    value["unsorted"] = torch.sparse_csr_tensor([0, 2], [1, 0], [1.0, 2.0], check_invariants=False)
     value["huge"] = torch.sparse_coo_tensor([[5]], [1.0], (2**40,))
     for name, ours in tw.load(save(value), framework="torch").items():
         assert repr(ours) == repr(value[name])
@@ -138,6 +139,6 @@ def test_an_unreadable_tensor_fails_unless_it_is_skipped(save):
     assert list(params) == ["w"]
 
 
-def test_several_saves_warn(save):
+def test_several_saves_warn(save, container):
     with pytest.warns(UserWarning, match="only the first"):
-        assert tw.load(save(1, "legacy").read_bytes() + save(2, "legacy").read_bytes()) == 1
+        assert tw.load(save(1, container).read_bytes() + save(2, container).read_bytes()) == 1

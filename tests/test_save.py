@@ -17,7 +17,14 @@ from hypothesis import strategies as st
 import tw
 from support.products import laid_out
 from support.programs import python
-from support.tensors import ALL_DTYPES, assert_holds, bytes_of, name_of, random_bits, sparse_tensors
+from support.tensors import (
+    ALL_DTYPES,
+    assert_holds,
+    bytes_of,
+    name_of,
+    random_bits,
+    sparse_tensors,
+)
 from support.training import assert_resumes
 
 READERS = {
@@ -134,6 +141,7 @@ def test_torchs_own_values(tmp_path):
         torch.nn.Parameter(torch.ones(1)),
     ]
     value += [torch.ones(1, requires_grad=True), torch.ones(2, device="meta"), sparse_tensors()]
+    value += [quantized_tensors(), torch.nn.Parameter(torch.eye(2).to_sparse())]
     value.append(value)
     tw.save(tmp_path / "a.pt", value)
     assert repr(torch.load(tmp_path / "a.pt")) == repr(value)
@@ -204,11 +212,14 @@ T = torch.ones(1)
         ("a.pt", argparse.Namespace(), "Namespace"),
         ("a.pt", torch.nn.ReLU(), "state_dict"),
         ("a.pt", np.array(["a"]), "no dtype"),
+        ("a.pt", np.ma.array([1.0], mask=[True]), "MaskedArray"),
+        ("a.pt", np.timedelta64(5, "ns"), "timedelta64"),
+        ("a.npz", {"a": T, "a.npy": T}, "beside"),
         ("a.pt", 2**3000, "integer"),
         ("a.onnx", {}, "extension"),
         ("missing/a.pt", {}, "No such file"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_what_a_format_cannot_hold(tmp_path, name, value, words):
     with pytest.raises(tw.Error, match=f"{name}.*{words}"):

@@ -45,7 +45,7 @@ func Save(path string, value any, options *SaveOptions) error {
 	}
 	var b builder
 	defer b.free()
-	settings := C.tw_save_options{size: C.sizeof_tw_save_options, float_dtype: C.int64_t(options.FloatDType)}
+	settings := C.tw_save_options{size: C.sizeof_tw_save_options, float_dtype: C.tw_dtype(options.FloatDType)}
 	if options.Format != "" {
 		settings.format = b.text(options.Format).data
 	}

@@ -10,9 +10,9 @@ namespace {
 void save_with(const char *path, const tw_value &value, const tw_save_options *given) {
   const tw_save_options options = read_options(given);
   required(path, "path");
-  SaveSettings settings{
-      options.format, options.metadata,
-      static_cast<tw_dtype>(std::clamp<int64_t>(options.float_dtype, -1, INT32_MAX))};
+  SaveSettings settings{options.format, options.metadata, options.float_dtype,
+                        (options.flags & TW_SAVE_PLAIN_OBJECTS) != 0};
+  check_flags(options.flags, TW_SAVE_PLAIN_OBJECTS);
   if (options.progress) {
     settings.progress = [&](int64_t done, int64_t total) {
       call_back("the progress callback",

@@ -262,8 +262,11 @@ Value meta_tensor(const Call &call) {
   Leaf leaf = Leaf::unreadable(dtype, required_dims(call, call.arg(1)),
                                "it is a meta tensor, which has a shape but no data");
   if (dtype == TW_DTYPE_UNKNOWN) return call.interpreter.document.add(std::move(leaf));
-  return with_parts(call, std::move(leaf), "meta",
-                    {call.interpreter.document.heap.text(Kind::String, info(dtype).name)});
+  if (call.arg(3).is(Kind::Bool) && call.arg(3).integer()) leaf.flags = TW_TENSOR_REQUIRES_GRAD;
+  pickle::Heap &heap = call.interpreter.document.heap;
+  return with_parts(
+      call, std::move(leaf), "meta",
+      {heap.text(Kind::String, info(dtype).name), heap.sequence(required_dims(call, call.arg(2)))});
 }
 
 // (class, dtype, shape, ...)

@@ -24,9 +24,10 @@ class Tree::Builder {
   const tw_value *build() {
     // Named tensors come first, so that an error can name its tensor, and before any long copy.
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
-      if (!is_unreadable(checkpoint_.leaf(i))) continue;
-      if (!skip_) checkpoint_.tensor(i).load();  // throws
-      skip_(checkpoint_.name(i), checkpoint_.leaf(i).problem);
+      const Leaf &leaf = checkpoint_.leaf(i);
+      if (is_unreadable(leaf) && !skip_) checkpoint_.tensor(i).load();  // throws
+      const std::string reason = is_unreadable(leaf) ? problem_of(leaf) : damage_to(leaf);
+      if (!reason.empty()) skip_(checkpoint_.name(i), reason);
     }
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
       const Leaf &leaf = checkpoint_.leaf(i);
@@ -48,7 +49,24 @@ class Tree::Builder {
 
  private:
   bool in_parts(const Leaf &leaf) const { return parts_ && leaf.parts.present(); }
-  bool is_unreadable(const Leaf &leaf) const { return !leaf.problem.empty() && !in_parts(leaf); }
+  bool is_unreadable(const Leaf &leaf) const {
+    return (!leaf.problem.empty() && !in_parts(leaf)) || damaged_.contains(&leaf);
+  }
+  std::string problem_of(const Leaf &leaf) const {
+    return damaged_.contains(&leaf) ? damaged_.at(&leaf) : leaf.problem;
+  }
+
+  // In a file that is being salvaged, a tensor that fails to read is one more to skip.
+  std::string damage_to(const Leaf &leaf) {
+    if (!document_.salvage || !skip_ || !leaf.problem.empty()) return "";
+    try {
+      leaf.storage->bytes();
+      return "";
+    } catch (const Error &error) {
+      if (error.status() != TW_ERR_FORMAT) throw;
+      return damaged_[&leaf] = error.what();
+    }
+  }
 
   bool is_left_out(Value value) const {
     const Leaf *leaf = document_.leaf(meaning(value));
@@ -215,6 +233,7 @@ class Tree::Builder {
   const Skip &skip_;
   std::unordered_map<const void *, const tw_value *> by_identity_, texts_, bytes_;
   std::unordered_map<const Storage *, const tw_value *> owned_;
+  std::unordered_map<const Leaf *, std::string> damaged_;
   std::vector<std::pair<tw_value *, Value>> unfilled_;
 };
 

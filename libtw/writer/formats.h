@@ -19,6 +19,11 @@ std::span<const tw_value *const> items_of(const tw_value &value);
 std::string_view text_of(const tw_value &value);
 const Tensor &tensor_of(const tw_value &value);
 
+// A sparse, quantized or meta tensor, as at TW_TREE_PARTS.
+inline bool is_in_parts(const tw_value &value) {
+  return value.kind == TW_VALUE_TENSOR && !value.tensor && value.count > 0;
+}
+
 struct NamedTensor {
   std::string_view name;
   const Tensor &tensor;

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "checkpoint/dtype_codes.h"
 #include "core/text.h"
 #include "writer/formats.h"
@@ -24,6 +26,12 @@ void write_npz(const tw_value &value, Output &output) {
     if (numpy_code(output.dtype_for(tensor)).empty()) {
       fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name), ", since NumPy has no ",
            info(output.dtype_for(tensor)).name, "; convert it, or save as .pt or .safetensors");
+    }
+    // numpy.load takes a name for that of a file first, and only then adds the extension.
+    if (name.ends_with(".npy") &&
+        std::ranges::count(tensors, name.substr(0, name.size() - 4), &NamedTensor::name) > 0) {
+      fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name),
+           " beside the same name without .npy; rename it");
     }
     output.expect(tensor);
   }

@@ -21,6 +21,7 @@ class Output {
  public:
   Output(const std::string &path, const SaveSettings &settings);
 
+  const SaveSettings &settings() const { return settings_; }
   int64_t position() const { return flushed_ + used_; }
 
   // The dtype that a tensor is written in, and the bytes that it then takes.

@@ -76,7 +76,8 @@ std::vector<NamedTensor> flat_tensors(const tw_value &value, std::string_view fo
     if (items[i]->kind != TW_VALUE_STRING) refuse("a key that is no string");
     const std::string_view name = text_of(*items[i]);
     if (!is_utf8(name)) refuse("the key ", quote(name), ", which is not Unicode");
-    if (items[i + 1]->kind != TW_VALUE_TENSOR) refuse("the value of ", quote(name));
+    if (items[i + 1]->kind != TW_VALUE_TENSOR || is_in_parts(*items[i + 1]))
+      refuse("the value of ", quote(name));
     if (!names.insert(name).second)
       fail(TW_ERR_ARGUMENT, "the name ", quote(name), " is given twice");
     tensors.push_back({name, tensor_of(*items[i + 1])});

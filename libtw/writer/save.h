@@ -13,6 +13,7 @@ struct SaveSettings {
   const char *format;
   const tw_value *metadata;
   tw_dtype float_dtype;
+  bool plain_objects;
   std::function<void(int64_t done, int64_t total)> progress{};
 };
 

@@ -1,10 +1,14 @@
 // The zip that torch.save writes, kept to what torch.load(weights_only=True) accepts.
+#include <algorithm>
+#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "checkpoint/dtype_codes.h"
 #include "checkpoint/name_table.h"
+#include "checkpoint/quantized.h"
 #include "checkpoint/safe_globals.h"
+#include "checkpoint/sparse.h"
 #include "core/text.h"
 #include "writer/formats.h"
 #include "writer/pickler.h"
@@ -22,7 +26,7 @@ std::vector<const tw_value *> find_tensors(const tw_value &root) {
   std::vector<const tw_value *> found, queue = {&root};
   std::unordered_set<const tw_value *> seen = {&root};
   for (size_t i = 0; i < queue.size(); ++i) {
-    if (queue[i]->kind == TW_VALUE_TENSOR) {
+    if (queue[i]->kind == TW_VALUE_TENSOR && !is_in_parts(*queue[i])) {
       found.push_back(queue[i]);
       continue;
     }
@@ -51,9 +55,12 @@ class ValueWriter : public Pickler {
       case TW_VALUE_FLOAT: return real(value.real);
       case TW_VALUE_STRING: return string(text_of(value));
       case TW_VALUE_BYTES: return byte_string(text_of(value));
-      case TW_VALUE_GLOBAL: return safe_global(text_of(value));
+      case TW_VALUE_GLOBAL:
+        return plain_objects() && !is_safe_global(text_of(value)) ? string(text_of(value))
+                                                                  : safe_global(text_of(value));
       default: break;
     }
+    if (const tw_value *plain = stand_in_for(value)) return write(*plain);
     const auto [known, added] = memo_.try_emplace(&value);
     if (!added && !known->second)
       refuse("a cycle that passes through a tuple, a set or an object's arguments");
@@ -69,6 +76,29 @@ class ValueWriter : public Pickler {
     fail(TW_ERR_UNSUPPORTED, "a .pt for torch's safe mode can't hold ", what...,
          path_.empty() ? "" : concat(", at ", quote(path_.substr(1))),
          "; replace it with dicts, lists, numbers, strings or tensors");
+  }
+
+  bool plain_objects() const { return output_.settings().plain_objects; }
+
+  // The plain container that is written for an object which the safe mode refuses, if there is one.
+  const tw_value *stand_in_for(const tw_value &value) {
+    if (value.kind != TW_VALUE_OBJECT) return nullptr;
+    const auto parts = items_of(value);
+    const tw_value &type = *parts[TW_OBJECT_CALLABLE], &args = *parts[TW_OBJECT_ARGS],
+                   &state = *parts[TW_OBJECT_STATE];
+    if (type.kind != TW_VALUE_GLOBAL || is_safe_global(text_of(type))) return nullptr;
+    if (parts[TW_OBJECT_ASSIGNED]->kind == TW_VALUE_DICT) return parts[TW_OBJECT_ASSIGNED];
+    if (text_of(type) == "collections.defaultdict")
+      return &stand_ins_.emplace_back(tw_value{TW_VALUE_DICT, 0, 0, {}, nullptr, nullptr, 0});
+    if (!plain_objects() || parts[TW_OBJECT_KWARGS]->kind != TW_VALUE_NONE) return nullptr;
+    if (parts[TW_OBJECT_APPENDED]->kind == TW_VALUE_LIST) return parts[TW_OBJECT_APPENDED];
+    if (state.kind == TW_VALUE_NONE) return args.kind == TW_VALUE_TUPLE ? &args : nullptr;
+    const auto is_module_table = [](const tw_value *key) {
+      return key->kind == TW_VALUE_STRING && text_of(*key) == "_modules";
+    };
+    const bool is_module = text_of(type).starts_with("__torch__") ||
+                           std::ranges::any_of(items_of(state), is_module_table);
+    return state.kind == TW_VALUE_DICT && args.count == 0 && !is_module ? &state : nullptr;
   }
 
   void safe_global(std::string_view name) {
@@ -158,55 +188,111 @@ class ValueWriter : public Pickler {
   }
 
   void no_hooks() {
-    global("collections.OrderedDict");
-    op(kEmptyTuple);
+    call("collections.OrderedDict", [] {});
+  }
+
+  // Without `type`, it is the one for the storage's dtype, or an untyped storage if there is none.
+  void storage(const Placement &placement, std::string_view type = "") {
+    const Tensor &elements = plan_.storages[placement.storage];
+    const std::string_view code = torch_code(output_.dtype_for(elements));
+    op(kMark);
+    string("storage");
+    global(!type.empty()   ? concat("torch.", type)
+           : !code.empty() ? concat("torch.", code, "Storage")
+                           : "torch.storage.UntypedStorage");
+    string(std::to_string(placement.storage));
+    string("cpu");
+    integer(code.empty() ? output_.size_of(elements) : elements.layout().count());
+    op(kTuple);
+    op(kPersistentId);
+  }
+
+  template <class Arguments>
+  void call(std::string_view function, const Arguments &arguments) {
+    safe_global(function);
+    op(kMark);
+    arguments();
+    op(kTuple);
     op(kReduce);
   }
 
   void tensor(const tw_value &value) {
+    const bool requires_grad = value.integer & TW_TENSOR_REQUIRES_GRAD;
+    const auto data = [&](bool tracked) {
+      is_in_parts(value) ? from_parts(value, tracked) : dense(value, tracked);
+    };
+    if (!(value.integer & TW_TENSOR_PARAMETER)) return data(requires_grad);
+    call("torch._utils._rebuild_parameter", [&] {
+      data(false);
+      boolean(requires_grad);
+      no_hooks();
+    });
+  }
+
+  void dense(const tw_value &value, bool requires_grad) {
     const Placement &placement = *placements_.at(&value);
-    const Tensor &storage = plan_.storages[placement.storage];
-    const tw_dtype dtype = output_.dtype_for(storage);
-    const bool typed = !torch_code(dtype).empty(),
-               is_parameter = value.integer & TW_TENSOR_PARAMETER;
-    const bool has_gradient =
-        info(dtype).kind == DTypeKind::Float || info(dtype).kind == DTypeKind::Complex;
-    const bool requires_grad = has_gradient && (value.integer & TW_TENSOR_REQUIRES_GRAD);
-    if (is_parameter) {
-      global("torch._utils._rebuild_parameter");
+    const tw_dtype dtype = output_.dtype_for(tensor_of(value));
+    const bool typed = !torch_code(dtype).empty();
+    call(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3", [&] {
+      storage(placement);
+      integer(placement.offset);
+      sizes(tensor_of(value).layout().shape);
+      sizes(placement.strides);
+      boolean(requires_grad);
+      no_hooks();
+      if (!typed) global(concat("torch.", info(dtype).name));
+    });
+  }
+
+  void from_parts(const tw_value &value, bool requires_grad) {
+    const std::string_view form = text_of(value);
+    const auto parts = items_of(value);
+    const SparseLayout *layout = sparse_layout(concat("torch.", form));
+    if (layout && parts.size() == 4) return sparse(*layout, parts);
+    if (form == "quantized" && parts.size() == 6) return quantized(parts);
+    if (form != "meta" || parts.size() != 3)
+      fail(TW_ERR_ARGUMENT, "a tensor in the form ", quote(form), " has the wrong parts");
+    call("torch._utils._rebuild_meta_tensor_no_storage", [&] {
+      safe_global(concat("torch.", text_of(*parts[1])));
+      write(*parts[0]);
+      write(*parts[2]);
+      boolean(requires_grad);
+    });
+  }
+
+  void sparse(const SparseLayout &layout, std::span<const tw_value *const> parts) {
+    call("torch._utils._rebuild_sparse_tensor", [&] {
+      call("torch.serialization._get_layout", [&] { string(concat("torch.", layout.name)); });
       op(kMark);
+      for (const tw_value *part : parts.subspan(1, layout.compressed ? 3 : 2)) write(*part);
+      call("torch.Size", [&] { write(*parts[0]); });
+      if (!layout.compressed) write(*parts[3]);
+      op(kTuple);
+    });
+  }
+
+  void quantized(std::span<const tw_value *const> parts) {
+    const QuantizedType *type = quantized_type(text_of(*parts[1]));
+    const auto raw = placements_.find(parts[2]);
+    if (!type || raw == placements_.end() || raw->second->offset != 0 ||
+        tensor_of(*parts[2]).layout().dtype != type->stored) {
+      refuse("a quantized tensor with no whole storage");
     }
-    global(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3");
-    op(kMark);
-
-    op(kMark);
-    string("storage");
-    global(typed ? concat("torch.", torch_code(dtype), "Storage") : "torch.storage.UntypedStorage");
-    string(std::to_string(placement.storage));
-    string("cpu");
-    integer(typed ? storage.layout().count() : output_.size_of(storage));
-    op(kTuple);
-    op(kPersistentId);
-
-    integer(placement.offset);
-    sizes(tensor_of(value).layout().shape);
-    sizes(placement.strides);
-    boolean(requires_grad && !is_parameter);
-    no_hooks();
-    if (!typed) global(concat("torch.", info(dtype).name));
-    op(kTuple);
-    op(kReduce);
-    if (!is_parameter) return;
-    boolean(requires_grad);
-    no_hooks();
-    op(kTuple);
-    op(kReduce);
+    if (output_.settings().float_dtype != TW_DTYPE_UNKNOWN)
+      refuse("a quantized tensor's scales in another dtype");
+    call("torch._utils._rebuild_qtensor", [&] {
+      storage(*raw->second, type->storage_class);
+      for (const int part : {3, 0, 4, 5}) write(*parts[part]);
+      boolean(false);
+      no_hooks();
+    });
   }
 
   const Output &output_;
   const StoragePlan &plan_;
   std::unordered_map<const tw_value *, const Placement *> placements_;
   std::unordered_map<const tw_value *, std::optional<uint32_t>> memo_;  // empty while being written
+  std::deque<tw_value> stand_ins_;
   std::string path_;
   size_t depth_ = 0;
 };

@@ -56,3 +56,9 @@ class Record:
         }
         fields = "".join(f", {key}={value!r}" for key, value in given.items() if value is not None)
         return f"tw.Record({self.name!r}{fields})"
+
+    def __getitem__(self, key: Any) -> Any:
+        """Look in ``items``, or else in ``state``, so that a subclass of dict reads like one."""
+        return (self.state if self.items is None else self.items)[key]
+
+    __iter__ = None

@@ -52,6 +52,7 @@ def write(
     metadata: CData | None,
     float_dtype: DTypeLike | None,
     progress: Progress = lambda done, total: None,  # running it lets Ctrl-C through
+    flags: int = 0,
 ) -> None:
     """Write a ``tw_value``."""
     callbacks = Callbacks(progress=progress)
@@ -59,11 +60,18 @@ def write(
     settings = options(
         "tw_save_options",
         format=name,
+        flags=flags,
         metadata=metadata or ffi.NULL,
         float_dtype=0 if float_dtype is None else code_of(float_dtype),
         **callbacks.fields,
     )
     callbacks.call(lib.tw_save_value, c_path(path), root, settings)
+
+
+def _is_numpy_number(value: Any) -> bool:
+    return (
+        _arrays.is_numpy(value) and not hasattr(value, "__len__") and value.dtype.kind not in "mM"
+    )
 
 
 class Nodes:
@@ -105,7 +113,7 @@ class Nodes:
         return node
 
     def _node(self, value: Any) -> CData:
-        if _arrays.is_numpy(value) and not hasattr(value, "__len__"):  # a NumPy scalar
+        if _is_numpy_number(value):
             value = value.item()
         match value:
             case None:
@@ -138,6 +146,11 @@ class Nodes:
         if "torch" in sys.modules:
             value = _torch_values.to_plain(value)
         match value:
+            case _torch_values.Parts(form, items, flags):
+                node = self._text(lib.TW_VALUE_TENSOR, form)
+                node.integer = flags
+                self._unfilled.append((node, items))
+                return node
             case Global():
                 return self._text(lib.TW_VALUE_GLOBAL, value.name)
             case Record():
@@ -175,7 +188,8 @@ class Nodes:
                 return self._container(lib.TW_VALUE_SET, sorted(value, key=repr))
             case bytearray():
                 return self._text(lib.TW_VALUE_BYTE_ARRAY, value)
-        if not hasattr(value, "__dlpack__"):
+        is_masked = _arrays.is_numpy(value) and hasattr(value, "mask")
+        if is_masked or not hasattr(value, "__dlpack__"):
             hint = (
                 "save its state_dict()"
                 if hasattr(value, "state_dict")

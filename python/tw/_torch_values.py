@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import Any
+from typing import Any, NamedTuple
 
 from tw import _arrays
 from tw._errors import UnsupportedError
@@ -11,6 +11,14 @@ from tw._ffi import lib
 from tw._native import address
 from tw._records import Global, Record
 from tw._tensor import Tensor
+
+
+class Parts(NamedTuple):
+    """A sparse, quantized or meta tensor. tw.h gives the items, at TW_TREE_PARTS."""
+
+    form: str
+    items: tuple[Any, ...]
+    flags: int
 
 
 def constant(name: str) -> Any:
@@ -60,13 +68,29 @@ def dense(tensor: Tensor, storage: Any, flags: int) -> Any:
     return _as_it_was(result, flags)
 
 
+def _check_compressed(
+    form: str, shape: tuple[int, ...], compressed: Any, plain: Any, values: Any
+) -> None:
+    """Check bounds. torch's check also wants sorted indices, which its products don't give."""
+    dim = compressed.ndim - form.endswith("c")  # the dimension that the plain indices run along
+    size = shape[dim] // (values.shape[dim + 1] if form.startswith("sparse_b") else 1)
+    runs = compressed.diff()
+    in_order = (
+        (compressed[..., 0] == 0).all()
+        and (runs >= 0).all()
+        and (runs.sum(-1) == plain.shape[-1]).all()
+    )
+    if not in_order or not ((plain >= 0) & (plain < size)).all() or compressed.dtype != plain.dtype:
+        raise ValueError("a sparse tensor has an index out of bounds")
+
+
 def from_parts(form: str, parts: list[Any], flags: int) -> Any:
-    """Make a sparse, quantized or meta tensor. tw.h gives the parts, at TW_TREE_PARTS."""
+    """Make the tensor that ``Parts`` would describe."""
     import torch
 
     shape, *rest = parts
     if form == "meta":
-        result = torch.empty(shape, dtype=getattr(torch, rest[0]), device="meta")
+        result = torch.empty_strided(shape, rest[1], dtype=getattr(torch, rest[0]), device="meta")
     elif form == "quantized":
         dtype, raw, offset, strides, quantizer = rest
         storage = torch.storage.TypedStorage(
@@ -82,8 +106,9 @@ def from_parts(form: str, parts: list[Any], flags: int) -> Any:
         )
     else:
         compressed, plain, values = rest
+        _check_compressed(form, shape, compressed, plain, values)
         result = torch.sparse_compressed_tensor(
-            compressed, plain, values, shape, layout=getattr(torch, form), check_invariants=True
+            compressed, plain, values, shape, layout=getattr(torch, form), check_invariants=False
         )
     return _as_it_was(result, flags)
 
@@ -98,7 +123,7 @@ def flags_of(tensor: Any) -> int:
 
 
 def to_plain(value: Any) -> Any:
-    """Return a record or a global for one of torch's values, or any other value as it is."""
+    """Return a plain stand-in for one of torch's values, or any other value as it is."""
     import torch
 
     if isinstance(value, torch.dtype | torch.qscheme):
@@ -113,12 +138,18 @@ def to_plain(value: Any) -> Any:
         return Record("torch.serialization._get_layout", (str(value),))
     if not isinstance(value, torch.Tensor):
         return value
-    if value.is_quantized:
-        raise UnsupportedError("a quantized tensor can't be saved; save its dequantize() instead")
+    if torch.nn.parameter.is_lazy(value):
+        raise UnsupportedError("a lazy module's tensor has no data yet; run the module first")
+    flags, dtype = flags_of(value), str(value.dtype).removeprefix("torch.")
     if value.is_meta:
-        fields = (value.dtype, tuple(value.shape), value.stride(), value.requires_grad)
-        return Record("torch._utils._rebuild_meta_tensor_no_storage", fields)
-    if str(value.layout).startswith("torch.sparse_"):
-        _, fields = value.detach().__reduce_ex__(2)  # type: ignore[no-untyped-call]
-        return Record("torch._utils._rebuild_sparse_tensor", tuple(fields))
-    return value if value.device.type == "cpu" else value.cpu()
+        return Parts("meta", (tuple(value.shape), dtype, value.stride()), flags)
+    if not value.is_quantized and not str(value.layout).startswith("torch.sparse_"):
+        return value if value.device.type == "cpu" else value.cpu()
+    _, fields = value.detach().cpu().__reduce_ex__(2)  # type: ignore[no-untyped-call]
+    if value.is_quantized:
+        storage, offset, shape, strides, quantizer = fields[:5]
+        stored = {"qint8": torch.int8, "qint32": torch.int32}.get(dtype, torch.uint8)
+        raw = torch.empty(0, dtype=stored, device="cpu").set_(storage._untyped_storage)
+        return Parts("quantized", (shape, dtype, raw, offset, strides, quantizer), flags)
+    rest = [part for part in fields[1] if not isinstance(part, torch.Size)]
+    return Parts(str(value.layout).removeprefix("torch."), (tuple(value.shape), *rest), flags)

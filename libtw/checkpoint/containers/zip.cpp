@@ -16,25 +16,34 @@ constexpr size_t kMaxComment = 0xFFFF;
 
 struct Directory {
   uint64_t count, size, offset;
+  uint64_t unclaimed = 0;  // bytes between it and its end record, and after that
 };
 
 // The directory that an end record at `at` points to, unless that is only a likeness in some data.
 std::optional<Directory> directory_from(std::string_view file, size_t at) {
   Cursor end(file.substr(at + 10), "the zip's end record");
   Directory directory{end.read<uint16_t>(), end.read<uint32_t>(), end.read<uint32_t>()};
+  const size_t comment_size = end.read<uint16_t>();
+  end.take(std::min(comment_size, end.rest().size()));
+  uint64_t records_start = at, gap = 0;
   if (at >= kLocatorSize && file.substr(at - kLocatorSize).starts_with(kEnd64Locator)) {
     const auto start = Cursor(file.substr(at - 12), "the zip64 locator").read<uint64_t>();
-    if (start > at || at - start < kEnd64Size || !file.substr(start).starts_with(kEnd64)) {
+    if (start > at || at - start < kEnd64Size + kLocatorSize ||
+        !file.substr(start).starts_with(kEnd64)) {
       return std::nullopt;
     }
+    records_start = start;
+    gap = at - start - kEnd64Size - kLocatorSize;
     Cursor end64(file.substr(start + 32), "the zip64 end record");
     directory = {end64.read<uint64_t>(), end64.read<uint64_t>(), end64.read<uint64_t>()};
   }
-  const bool fits = directory.offset <= at && directory.size <= at - directory.offset;
+  const bool fits =
+      directory.offset <= records_start && directory.size <= records_start - directory.offset;
   if (!fits ||
       (directory.size > 0 && !file.substr(directory.offset).starts_with(kDirectoryEntry))) {
     return std::nullopt;
   }
+  directory.unclaimed = records_start - directory.offset - directory.size + gap + end.rest().size();
   return directory;
 }
 
@@ -101,11 +110,18 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
     const std::string_view bytes = file_.chars();
     if (const std::optional<Directory> directory = find_directory(bytes)) {
       read_directory(*directory);
+      if (directory->unclaimed > 0) {
+        document.warn(concat(directory->unclaimed,
+                             " bytes after the zip were ignored: of several saves in one file, "
+                             "only the first is read"));
+      }
     } else if (document.salvage) {
       scan_headers();
     } else if (bytes.size() >= kEndSize &&
                bytes.substr(bytes.size() - kEndSize).starts_with(kEnd)) {
-      fail_damaged("the zip's directory is not where its end record says");
+      fail_damaged(
+          "the zip's directory is not where its end record says, as when several saves go to one "
+          "file");
     } else {
       fail(
           TW_ERR_FORMAT,

@@ -16,7 +16,7 @@ namespace {
 
 struct Chunk {
   Dims offsets;
-  Value content;  // absent if it is compressed
+  Value content;  // absent if it is no torch.save
 };
 
 struct Entry {
@@ -69,7 +69,9 @@ Value tensor_of(const Entry &entry, const Dims &shape, Document &document) {
   int64_t covered = 0;
   for (const auto &[offsets, content] : entry.chunks) {
     if (!content.present())
-      return unreadable("it was saved through a compression extension, which libtw doesn't read");
+      return unreadable(
+          "its chunks are compressed or in safetensors, which libtw doesn't read; save it with the "
+          "default writer");
     const Leaf *leaf = document.leaf(meaning(content));
     if (!leaf || leaf->layout.ndim() != shape.size() || offsets.size() != shape.size())
       fail_incomplete(entry.name);
@@ -195,6 +197,7 @@ class Reader {
     if (!sequence_of(lookup(place, "transform_descriptors")).value_or(Values()).empty()) return {};
     const auto [number, added] = file_names_.insert(name.text());
     if (added) files_.push_back(load_indexed_file(folder_, name.text(), document_));
+    if (is_safetensors(files_[number].chars())) return {};
     return with_context(
         [&] { return quote(name.text()); },
         [&, &file = files_[number]] {

@@ -34,10 +34,12 @@ Content read_unzipped(const std::string &folder, Document &document) {
   return {"torch-unzipped", read_torch_archive(*archive, *pickle, document)};
 }
 
-// The names that transformers gives a model's weights come first, in its own order of preference.
+// The names that transformers, PEFT and diffusers give a model's weights come first.
 std::optional<std::string> choose_file(const Names &names) {
-  for (const char *usual : {"model.safetensors", "model.safetensors.index.json",
-                            "pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+  for (const char *usual :
+       {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
+        "pytorch_model.bin.index.json", "adapter_model.safetensors", "adapter_model.bin",
+        "diffusion_pytorch_model.safetensors"}) {
     if (std::ranges::count(names, usual) > 0) return usual;
   }
   for (const Names &found :
@@ -67,6 +69,8 @@ Content read_file(const std::string &path, Document &document) {
                     name = path.substr(name_start);
   const Bytes file = document.load_file(path);
   if (name == "data.pkl" && os::file_info(folder + "data/")) return read_unzipped(folder, document);
+  if (name.ends_with(".distcp"))
+    fail(TW_ERR_FORMAT, "this is one rank's part of a distributed checkpoint; open its folder");
   if (name == ".metadata") return {"torch-distributed", read_distributed({name}, folder, document)};
   if (name.ends_with(".index.json") ||
       (!is_safetensors(file.chars()) && is_json_object(file.chars())))
@@ -76,10 +80,13 @@ Content read_file(const std::string &path, Document &document) {
 
 Content read_folder(const std::string &folder, Document &document) {
   const Names names = os::list_folder(folder);
-  if (std::ranges::count(names, "data.pkl") > 0) return read_unzipped(folder, document);
+  const auto has = [&](const char *name) { return std::ranges::count(names, name) > 0; };
+  if (has("data.pkl") && (has("data") || has("version"))) return read_unzipped(folder, document);
   if (const Names metadata = ending_in(names, {".metadata"});
       !metadata.empty() && !ending_in(names, {".distcp"}).empty()) {
-    return {"torch-distributed", read_distributed(metadata, folder, document)};
+    // Beside a .metadata, the ranks' own ones are left over from an earlier save.
+    return {"torch-distributed",
+            read_distributed(has(".metadata") ? Names{".metadata"} : metadata, folder, document)};
   }
   if (const std::optional<std::string> name = choose_file(names)) {
     check_not_a_shard(*name);

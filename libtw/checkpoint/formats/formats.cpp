@@ -38,6 +38,10 @@ bool looks_like_checkpoint(std::string_view start) {
 Content read_packed_files(const Archive &archive, Document &document) {
   std::vector<size_t> found, pickles;
   for (size_t member = 0; member < archive.count(); ++member) {
+    if (archive.name(member).ends_with(".distcp")) {
+      fail(TW_ERR_UNSUPPORTED,
+           "this is an archive of a distributed checkpoint; unpack it, and open the folder");
+    }
     const Bytes start = archive.start_of(member, kSniffedBytes);
     if (looks_like_checkpoint(start.chars())) {
       found.push_back(member);
@@ -46,7 +50,11 @@ Content read_packed_files(const Archive &archive, Document &document) {
       pickles.push_back(member);
     }
   }
-  if (found.empty()) found = pickles;  // which may be anything, and so come second
+  // These may be anything, and so are read only for want of others.
+  if (found.empty()) std::swap(found, pickles);
+  for (const size_t member : pickles)
+    document.warn(
+        concat(quote(archive.name(member)), " was not read; unpack it if it holds tensors too"));
   if (found.empty()) {
     fail(TW_ERR_FORMAT, "this is an archive with no checkpoint in it: it has no data.pkl",
          archive.count() == 0 ? "" : concat(", and starts with ", quote(archive.name(0))),

@@ -1,6 +1,7 @@
 // What torch.save has written since 1.6, and torch.jit.save too: a zip whose one folder holds
 // data.pkl, and data/KEY for each storage.
 #include <algorithm>
+#include <array>
 
 #include "checkpoint/decode.h"
 #include "checkpoint/formats/formats.h"
@@ -12,6 +13,23 @@ namespace tw {
 namespace {
 
 constexpr std::string_view kPickleName = "data.pkl";
+
+// Anything may be called data.pkl. torch's stands alone or beside its own records.
+bool has_company(const Archive &archive, std::string_view pickle_name) {
+  const std::string_view folder = pickle_name.substr(0, pickle_name.size() - kPickleName.size());
+  const auto is_there = [&](const char *name) {
+    return archive.find(concat(folder, name)).has_value();
+  };
+  if (archive.count() == 1 ||
+      std::ranges::any_of(std::array{"version", ".data/version", "byteorder", ".format_version"},
+                          is_there))
+    return true;
+  const std::string storages = concat(folder, "data/");
+  for (size_t member = 0; member < std::min<size_t>(archive.count(), 16); ++member) {
+    if (archive.name(member).starts_with(storages)) return true;
+  }
+  return false;
+}
 
 Value read_pickle(const std::shared_ptr<Storage> &record, Document &document) {
   const Bytes bytes = record->unverified_bytes();
@@ -38,7 +56,13 @@ std::optional<size_t> find_torch_pickle(const Archive &archive, Document &docume
   std::vector<size_t> found;
   for (size_t member = 0; member < archive.count(); ++member) {
     const std::string_view name = archive.name(member);
-    if (name == kPickleName || name.ends_with("/data.pkl")) found.push_back(member);
+    if (name.ends_with("/.data/extern_modules")) {
+      fail(
+          TW_ERR_UNSUPPORTED,
+          "this is a torch.package, which holds code; load it with torch, and save its state_dict");
+    }
+    if ((name == kPickleName || name.ends_with("/data.pkl")) && has_company(archive, name))
+      found.push_back(member);
   }
   if (found.empty()) return std::nullopt;
   const size_t outermost = std::ranges::min(
@@ -87,6 +111,11 @@ Value read_torch_archive(const Archive &archive, size_t pickle_member, Document 
     return storage;
   };
   Interpreter(document, {find, big_endian, pickle}).run(first_object);
+  if (archive.find(concat(folder, "constants/0"))) {
+    document.warn(
+        "some tensors are constants of its TorchScript code, as all are once it is frozen; they "
+        "have no names, and are not listed");
+  }
   return root;
 }
 

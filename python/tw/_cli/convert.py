@@ -9,7 +9,8 @@ from pathlib import Path
 import tw
 from tw import _arrays, _save
 from tw._cli import options, shards
-from tw._cli.elements import is_float, stats_of
+from tw._cli.elements import is_float
+from tw._cli.losses import range_losses, unnamed_values
 from tw._cli.shards import Tensors
 from tw._cli.terminal import byte_size, counted, listed, print_warnings, printable, progress
 from tw._errors import InvalidValueError
@@ -17,14 +18,7 @@ from tw._ffi import lib
 from tw._load import read_tree
 from tw._native import CData
 
-# The largest finite value of each dtype that real weights can exceed.
-LARGEST = {
-    "float16": 65504,
-    "float8_e4m3fn": 448,
-    "float8_e4m3fnuz": 240,
-    "float8_e5m2": 57344,
-    "float8_e5m2fnuz": 57344,
-}
+EXTENSIONS = (".pt", ".pth", ".bin", ".ckpt", ".tar", ".safetensors", ".npz")
 SHORT_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 
 
@@ -94,28 +88,38 @@ class Conversion:
         self.dtype = None if args.dtype is None else tw.DType(args.dtype)
         self.notes: list[str] = []
         self._advance: Callable[[int], object] = lambda count: None
-        self.tensors = self._readable(options.selected(checkpoint, args))
-        self.names = self._renamed()
+        chosen = options.selected(checkpoint, args)
+        if not chosen and (args.include or args.exclude):
+            raise InvalidValueError(f"{args.source}: the patterns select none of its tensors")
+        if self.target.suffix not in EXTENSIONS:
+            raise InvalidValueError(
+                f"{args.target}: end its name in one of {', '.join(EXTENSIONS)}"
+            )
+        self._note("left out {}, by pattern", [name for name in checkpoint if name not in chosen])
+        self.names = self._renamed(chosen)
+        self._keeps_nesting = (
+            self._writes_torch
+            and not args.max_shard_size
+            and list(self.names.values()) == list(checkpoint)
+        )
+        self.tensors = self._readable(chosen, in_parts=self._keeps_nesting and not self.dtype)
 
     def _note(self, what: str, names: list[str]) -> None:
         if names:
             self.notes.append(f"{what.format(counted(len(names), 'tensor'))}: {listed(names)}")
 
-    def _readable(self, tensors: Tensors) -> Tensors:
-        args = self.args
-        if not tensors and (args.include or args.exclude):
-            raise InvalidValueError(f"{args.source}: the patterns select none of its tensors")
-        self._note(
-            "left out {}, by pattern", [name for name in self.checkpoint if name not in tensors]
-        )
+    def _readable(self, tensors: Tensors, in_parts: bool) -> Tensors:
+        """With ``in_parts``, sparse, quantized and meta tensors are written as they were saved."""
+        args, kept = self.args, self.checkpoint._forms() if in_parts else {}
+        unreadable = self.checkpoint.unreadable
         problems = {
-            name: why for name, why in self.checkpoint.unreadable.items() if name in tensors
+            name: why for name, why in unreadable.items() if name in tensors and name not in kept
         }
         if args.salvage:
             problems |= {
                 name: why
                 for name, tensor in tensors.items()
-                if name not in problems and (why := _damage_to(tensor))
+                if name not in unreadable and (why := _damage_to(tensor))
             }
         elif problems and not args.skip_unreadable:
             name, why = next(iter(problems.items()))
@@ -130,9 +134,9 @@ class Conversion:
             )
         return {name: tensor for name, tensor in tensors.items() if name not in problems}
 
-    def _renamed(self) -> dict[str, str]:
+    def _renamed(self, tensors: Tensors) -> dict[str, str]:
         old_names: dict[str, str] = {}
-        for name in self.tensors:
+        for name in tensors:
             new = _new_name(name, self.args)
             if old_names.setdefault(new, name) != name:
                 raise InvalidValueError(
@@ -153,7 +157,30 @@ class Conversion:
             * (self.dtype if self.dtype and self._changes_dtype(tensor) else tensor.dtype).itemsize
         )
 
+    def _total_bytes(self) -> int:
+        return sum(map(self._size_of, self.tensors.values()))
+
     def _note_changed_values(self) -> None:
+        converted = {name: t for name, t in self.tensors.items() if self._changes_dtype(t)}
+        for dtype, count in Counter(tensor.dtype for tensor in converted.values()).items():
+            self.notes.append(f"converted {counted(count, 'tensor')} from {dtype} to {self.dtype}")
+        if self.dtype:
+            losses = {name: range_losses(tensor, self.dtype) for name, tensor in converted.items()}
+            self._note(
+                f"overflowed the range of {self.dtype} in {{}}",
+                [name for name, (outside, _) in losses.items() if outside],
+            )
+            self._note(
+                "rounded tiny values to zero in {}",
+                [name for name, (_, zeroed) in losses.items() if zeroed],
+            )
+        named = " ".join(self.checkpoint._globals())
+        if "_rebuild_from_type" in named or "_with_state" in named:
+            self.notes.append("left out the subclasses and Python attributes of tensors")
+        if self._writes_torch and ("._reconstruct" in named or "._frombuffer" in named):
+            self.notes.append("turned NumPy arrays into tensors")
+
+    def _note_dense(self) -> None:
         forms = {
             name: form for name, form in self.checkpoint._forms().items() if name in self.tensors
         }
@@ -162,35 +189,30 @@ class Conversion:
             [name for name, form in forms.items() if form == "quantized"],
         )
         self._note("made {} dense", [name for name, form in forms.items() if form != "quantized"])
-        converted = {
-            name: tensor for name, tensor in self.tensors.items() if self._changes_dtype(tensor)
-        }
-        for dtype, count in Counter(tensor.dtype for tensor in converted.values()).items():
-            self.notes.append(f"converted {counted(count, 'tensor')} from {dtype} to {self.dtype}")
-        if largest := LARGEST.get(self.dtype or ""):
-            ranges = {name: stats_of(tensor) for name, tensor in converted.items()}
-            beyond = [
-                name for name, s in ranges.items() if max(s["max"] or 0, -(s["min"] or 0)) > largest
-            ]
-            self._note(f"overflowed the range of {self.dtype} in {{}}", beyond)
+
+    def _lazy_tree(self, flags: int = 0) -> CData:
+        return read_tree(self.checkpoint, lib.TW_TREE_LAZY | flags, skip=lambda name, reason: None)
 
     def run(self) -> None:
-        tensors = {self.names[name]: tensor for name, tensor in self.tensors.items()}
-        sizes = {name: self._size_of(tensor) for name, tensor in tensors.items()}
-        total = sum(sizes.values())
-        parts = shards.split(tensors, sizes, self.args.max_shard_size or total)
         self._note_changed_values()
-        with progress("writing", total) as self._advance:
-            written = self.target
-            if len(parts) > 1 or not self._write_whole_value():
-                written = self._write_tensors(parts, total)
+        written, in_shards = self.target, ""
+        with progress("writing", self._total_bytes()) as self._advance:
+            if not self._write_whole_value():
+                tensors = {self.names[name]: tensor for name, tensor in self.tensors.items()}
+                sizes = {name: self._size_of(tensor) for name, tensor in tensors.items()}
+                parts = shards.split(
+                    tensors, sizes, self.args.max_shard_size or self._total_bytes()
+                )
+                written = self._write_tensors(parts)
+                in_shards = f" in {len(parts)} shards" if len(parts) > 1 else ""
         for note in self.notes:
             print(note)
-        totals = f"{counted(len(tensors), 'tensor')}, {byte_size(total)}"
-        in_shards = f" in {len(parts)} shards" if len(parts) > 1 else ""
+        totals = f"{counted(len(self.tensors), 'tensor')}, {byte_size(self._total_bytes())}"
         print(f"wrote {printable(str(written))}: {totals}{in_shards}")
 
-    def _write(self, path: Path, root: CData, metadata: CData | None = None) -> None:
+    def _write(
+        self, path: Path, root: CData, metadata: CData | None = None, flags: int = 0
+    ) -> None:
         reported = 0
 
         def report(done: int, total: int) -> None:
@@ -198,37 +220,45 @@ class Conversion:
             self._advance(done - reported)
             reported = done
 
-        _save.write(path, root, None, metadata, self.dtype, report)
+        _save.write(path, root, None, metadata, self.dtype, report, flags)
 
     @property
     def _writes_torch(self) -> bool:
         return self.target.suffix not in (".safetensors", ".npz")
 
     def _write_whole_value(self) -> bool:
-        """A .pt keeps the nesting and the scalars, if no tensor is renamed or dropped by name."""
-        kept = self.tensors.keys() | self.checkpoint.unreadable.keys()
-        if (
-            not self._writes_torch
-            or len(kept) < len(self.checkpoint)
-            or any(old != new for old, new in self.names.items())
-        ):
+        """Write the nesting and the scalars too, if the format and the value allow it."""
+        if not self._keeps_nesting:
             return False
-        tree = read_tree(self.checkpoint, lib.TW_TREE_LAZY, skip=lambda name, reason: None)
+        tree = self._lazy_tree(0 if self.dtype else lib.TW_TREE_PARTS)
         try:
-            self._write(self.target, lib.tw_tree_root(tree))
+            self._write(self.target, lib.tw_tree_root(tree), flags=lib.TW_SAVE_PLAIN_OBJECTS)
         except tw.UnsupportedError as error:
             cause = str(error).partition(": ")[2].rpartition(";")[0]
             self.notes.append(f"flattened the value, since {cause}")
+            self.tensors = self._readable(self.tensors, in_parts=False)
             return False
+        if self.dtype:
+            self._note_dense()
+        if classes := self._unsafe_classes():
+            self.notes.append(f"replaced with their plain content: {listed(classes)}")
         if self.checkpoint.format in ("safetensors", "sharded"):
             self._note_lost_metadata()
         return True
+
+    def _unsafe_classes(self) -> list[str]:
+        own = ("numpy", "torch._utils.", "torch.storage.", "torch.jit.")  # these make tensors
+        return [
+            name
+            for name, safe in self.checkpoint._globals().items()
+            if not safe and not name.startswith(own)
+        ]
 
     def _note_lost_metadata(self) -> None:
         if names := list(self.checkpoint.metadata):
             self.notes.append(f"left out {counted(len(names), 'scalar')}: {listed(names)}")
 
-    def _write_tensors(self, parts: list[Tensors], total: int) -> Path:
+    def _write_tensors(self, parts: list[Tensors]) -> Path:
         metadata = None
         if self.target.suffix == ".safetensors":
             scalars = self.checkpoint.metadata
@@ -244,7 +274,7 @@ class Conversion:
         ties = [
             (name, first)
             for name, first in self.checkpoint._ties().items()
-            if name in self.names and first in self.names
+            if name in self.tensors and first in self.tensors
         ]
         untied = [
             name
@@ -252,15 +282,22 @@ class Conversion:
             if not self._writes_torch or shard_of[self.names[name]] != shard_of[self.names[first]]
         ]
         self._note("untied {}, as copies", untied)
-        if unsafe := [name for name, safe in self.checkpoint._globals().items() if not safe]:
-            self.notes.append(f"kept only the tensors and scalars of: {listed(unsafe)}")
+        self._note_dense()
+        if classes := self._unsafe_classes():
+            self.notes.append(f"left out the classes: {listed(classes)}")
+        if self.checkpoint._globals():
+            tree = self._lazy_tree()
+            if others := unnamed_values(lib.tw_tree_root(tree)):
+                self.notes.append(f"left out other values: {listed(others)}")
 
         def save(path: Path, tensors: Tensors) -> None:
             nodes = _save.Nodes(path)
             self._write(path, nodes.of(tensors), metadata and nodes.of(metadata))
 
         if len(parts) > 1:
-            return shards.write(self.target, parts, total, save)
+            if self.target.exists():
+                self.notes.append(f"replaced {printable(str(self.target))} with shards")
+            return shards.write(self.target, parts, self._total_bytes(), save)
         save(self.target, parts[0])
         return self.target
 

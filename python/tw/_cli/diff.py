@@ -8,6 +8,7 @@ import tw
 from tw._cli import options
 from tw._cli.elements import is_packed, pieces, widened
 from tw._cli.terminal import counted, print_table, print_warnings, printable, progress
+from tw._errors import InvalidValueError
 
 
 def _tolerance(text: str) -> float:
@@ -29,10 +30,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ignore-dtype", action="store_true", help="compare only the values")
     parser.add_argument(
         "--top",
-        type=options.size,
+        type=int,
         default=20,
         metavar="N",
         help="how many of the largest differences to show (default: 20)",
+    )
+    parser.add_argument(
+        "--skip-unreadable",
+        action="store_true",
+        help="compare only the dtype and shape of tensors that can't be decoded",
     )
     options.add_common(parser)
 
@@ -76,11 +82,13 @@ def _compare_pieces(
         tolerance = args.atol + args.rtol * np.where(np.isfinite(y), abs(y), 0)
     if is_packed(left.dtype):
         distance, tolerance = np.where(same, 0, np.inf), 0
-    elif _is_integer(left) and _is_integer(right):
+    elif (_is_integer(left) or _is_integer(right)) and x.dtype == y.dtype:
         # float64 can't tell the largest integers apart, so Python's own subtract those.
-        large = np.flatnonzero((abs(x) >= 2**53) | (abs(y) >= 2**53))
-        x, y = (piece.numpy().ravel() for piece in (left, right))
-        distance[large] = abs(x[large].astype(object) - y[large].astype(object))
+        large = np.flatnonzero(np.isfinite(distance) & ((abs(x) >= 2**53) | (abs(y) >= 2**53)))
+        x, y = (
+            p.numpy().ravel() if _is_integer(p) else wide for p, wide in [(left, x), (right, y)]
+        )
+        distance[large] = [abs(int(p) - int(q)) for p, q in zip(x[large], y[large], strict=True)]
     distance[distance <= tolerance] = 0
     if not (count := int(np.count_nonzero(distance))):
         return None
@@ -108,6 +116,9 @@ def run(args: argparse.Namespace) -> int:
             for path, c in [(args.a, first), (args.b, second)]
             for w in c.warnings
         )
+        skipped = first.unreadable | second.unreadable if args.skip_unreadable else {}
+    if not a and not b:
+        raise InvalidValueError(f"{args.a} and {args.b} have no selected tensors to compare")
     unlike = {name: f"only in {printable(args.a)}" for name in a if name not in b}
     unlike |= {name: f"only in {printable(args.b)}" for name in b if name not in a}
     common, differences = [name for name in a if name in b], {}
@@ -120,7 +131,7 @@ def run(args: argparse.Namespace) -> int:
                 continue
             if x.dtype != y.dtype and not (args.ignore_dtype and comparable):
                 unlike[name] = f"dtype {x.dtype} against {y.dtype}"
-            if comparable and (found := _compare(x, y, args, advance)):
+            if comparable and name not in skipped and (found := _compare(x, y, args, advance)):
                 differences[name] = found
 
     if unlike:

@@ -48,6 +48,10 @@ def write(
             os.fsync(stream.fileno())
         for file, written in partial.items():
             written.replace(file)
+        path.unlink(missing_ok=True)  # readers would take it for the model, before the index
+    except tw.Error as error:
+        message = str(error).replace(f".tw-{os.getpid()}-", "")
+        raise tw.Error(message) from None
     finally:
         for written in partial.values():
             written.unlink(missing_ok=True)
