@@ -80,12 +80,15 @@ def compare(
     theirs: Callable[[], object],
     rounds: int,
     before: Callable[[], object] = lambda: None,
+    warm: bool = False,
 ) -> None:
-    """The two take turns, so that neither runs from caches that it has just warmed."""
+    """The two take turns. With ``warm``, each turn starts with a call that isn't timed."""
     times: tuple[list[float], list[float]] = ([], [])
     for _ in range(rounds):
         for function, seconds in zip((ours, theirs), times, strict=True):
             before()
+            if warm:
+                function()
             start = time.perf_counter()
             function()
             seconds.append(time.perf_counter() - start)
@@ -107,7 +110,8 @@ def main() -> None:
             if list_with_tw(path) != list_with_torch(path):
                 sys.exit(f"the listings of {what} differ")
             ours, theirs = partial(list_with_tw, path), partial(list_with_torch, path)
-            compare(f"open, list, close: {what}", ours, theirs, rounds)
+            compare(f"open, list, close: {what}", ours, theirs, rounds, warm=True)
+            compare("  the same, from cold CPU caches", ours, theirs, rounds)
 
         sums = [partial(python, program, gpt2, SUMMED) for program in (SUM_WITH_TW, SUM_WITH_TORCH)]
         exact = weights[SUMMED].double().sum().item()

@@ -22,6 +22,7 @@ from support.tensors import (
     assert_holds,
     bytes_of,
     name_of,
+    quantized_tensors,
     random_bits,
     sparse_tensors,
 )

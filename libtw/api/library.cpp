@@ -9,7 +9,7 @@ using namespace tw::api;
 namespace {
 
 const DTypeInfo *find_dtype(tw_dtype dtype) {
-  return dtype >= 0 && dtype < std::ssize(all_dtypes()) ? &info(dtype) : nullptr;
+  return dtype >= 0 && dtype < std::ssize(kAllDTypes) ? &info(dtype) : nullptr;
 }
 
 }  // namespace

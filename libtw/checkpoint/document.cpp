@@ -30,10 +30,12 @@ Leaf Leaf::computed(tw_dtype dtype, const Dims &shape, std::function<void(const 
   return {.layout = layout, .storage = std::move(storage), .computed_from_others = true};
 }
 
-Value Document::add(Leaf leaf) {
+Value Document::add(Leaf &&leaf) {
   heap.budget().spend(sizeof leaf + sizeof(Storage));
-  leaves_.push_back(std::move(leaf));
-  return Value::foreign(leaves_.size() - 1);
+  if (leaves_.empty() || leaves_.back().size() == kLeavesPerBlock)
+    leaves_.emplace_back().reserve(kLeavesPerBlock);
+  leaves_.back().push_back(std::move(leaf));
+  return Value::foreign((leaves_.size() - 1) * kLeavesPerBlock + leaves_.back().size() - 1);
 }
 
 std::optional<Leaf> Document::past_expansion_limit(const View &layout, int64_t stored_bytes) const {

@@ -2,7 +2,6 @@
 // leaves.
 #pragma once
 
-#include <deque>
 #include <functional>
 #include <string>
 #include <vector>
@@ -55,11 +54,13 @@ class Document {
         salvage(settings.salvage),
         heap(limits.max_index_bytes) {}
 
-  Value add(Leaf leaf);
+  Value add(Leaf &&leaf);
 
   // Null if the value is no tensor. Leaves never move.
   const Leaf *leaf(Value value) const {
-    return value.is(Kind::Foreign) ? &leaves_[static_cast<size_t>(value.integer())] : nullptr;
+    if (!value.is(Kind::Foreign)) return nullptr;
+    const auto number = static_cast<size_t>(value.integer());
+    return &leaves_[number / kLeavesPerBlock][number % kLeavesPerBlock];
   }
 
   // A tensor `offset` elements into `storage`, from byte `start` on, after checking that it lies in
@@ -98,7 +99,9 @@ class Document {
   int nesting = 0;  // of files within files, and of calls within calls
 
  private:
-  std::deque<Leaf> leaves_;
+  // A deque would make an allocation for every two.
+  static constexpr size_t kLeavesPerBlock = 64;
+  std::vector<std::vector<Leaf>> leaves_;
   int64_t input_bytes_ = 0, inflated_bytes_ = 0;
 };
 

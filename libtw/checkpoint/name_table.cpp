@@ -26,6 +26,8 @@ void NameTable::reserve(size_t count) {
     larger[at] = slot;
   }
   slots_ = std::move(larger);
+  ends_.reserve(slots_.size() / 2);
+  uses_.reserve(slots_.size() / 2);
 }
 
 std::string_view NameTable::operator[](size_t index) const {

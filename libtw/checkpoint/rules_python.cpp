@@ -19,6 +19,10 @@ void prepend(Heap &heap, pickle::Array &array, Values initial) {
 
 // OrderedDict(), Counter({...}) and, from Python 2, OrderedDict([[key, value], ...]).
 Value as_mapping(const Call &call, Value initial) {
+  if (!initial.present()) {  // as for every tensor's hooks
+    call.object.role = Object::Role::Mapping;
+    return {};
+  }
   Heap &heap = call.interpreter.document.heap;
   pickle::Array flattened;
   for (const Value item : call.interpreter.sequence(initial).value_or(Values())) {

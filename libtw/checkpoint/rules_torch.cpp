@@ -21,7 +21,8 @@ Value storage_from_id(Interpreter &interpreter, Values id) {
     fail_damaged("a reference to a storage is malformed, or its size is too large");
   }
   const tw_dtype dtype = dtype_of_class(type.global().name, "Storage");
-  Leaf leaf{c_order_view(nullptr, dtype, {count.integer()}), nullptr};
+  Leaf leaf{{nullptr, dtype, {count.integer()}, {1}}, nullptr};
+  check_shape(leaf.layout.shape, dtype);
   leaf.storage = interpreter.storages.find(
       key.is_text() ? key.text() : std::string_view(std::to_string(key.integer())), dtype,
       leaf.layout.byte_count());
@@ -103,7 +104,8 @@ Leaf strided(const Call &call, Values args, std::optional<tw_dtype> dtype = std:
 }
 
 // Applies the lazy conjugate and negative bits.
-Value with_bits(const Call &call, Leaf leaf, Value metadata) {
+Value with_bits(const Call &call, Leaf &&leaf, Value metadata) {
+  if (!metadata.present()) return call.interpreter.document.add(std::move(leaf));
   for (const bool conjugate : {true, false}) {
     const Value bit = call.interpreter.lookup(metadata, conjugate ? "conj" : "neg");
     if (!bit.is(Kind::Bool) || !bit.integer()) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <initializer_list>
 #include <memory>
@@ -13,7 +14,8 @@
 
 namespace tw {
 
-// Up to TW_MAX_DIMS integers. The usual ranks need no allocation.
+// Up to TW_MAX_DIMS integers. The usual ranks need no allocation. One that was moved from may only
+// be assigned to.
 class Dims {
  public:
   Dims() = default;
@@ -27,18 +29,18 @@ class Dims {
     return dims;
   }
 
-  Dims(const Dims &other) : Dims(other.span()) {}
-  Dims(Dims &&other) noexcept { swap(other); }
-  Dims &operator=(Dims other) noexcept {
-    swap(other);
-    return *this;
+  Dims(const Dims &other) : size_(other.size_), inline_(other.inline_) {
+    if (other.spilled_) spilled_ = std::make_unique<Spilled>(*other.spilled_);
   }
+  Dims(Dims &&) noexcept = default;
+  Dims &operator=(const Dims &other) { return *this = Dims(other); }
+  Dims &operator=(Dims &&) noexcept = default;
 
   int size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  int64_t *begin() { return spilled_ ? spilled_.get() : inline_; }
+  int64_t *begin() { return spilled_ ? spilled_->data() : inline_.data(); }
   int64_t *end() { return begin() + size_; }
-  const int64_t *begin() const { return spilled_ ? spilled_.get() : inline_; }
+  const int64_t *begin() const { return spilled_ ? spilled_->data() : inline_.data(); }
   const int64_t *end() const { return begin() + size_; }
   std::span<const int64_t> span() const { return {begin(), end()}; }
   int64_t &operator[](int i) { return begin()[i]; }
@@ -74,22 +76,18 @@ class Dims {
   // A product turns a vector into a matrix, which takes one dimension more than its result has.
   static constexpr int kCapacity = TW_MAX_DIMS + 1;
 
-  void make_room() {
+  using Spilled = std::array<int64_t, kCapacity>;
+
+  [[gnu::cold]] void make_room() {
     if (size_ == kCapacity) fail(TW_ERR_SHAPE, "more than ", TW_MAX_DIMS, " dimensions");
     if (spilled_) return;
-    spilled_ = std::make_unique<int64_t[]>(kCapacity);
-    std::ranges::copy(inline_, spilled_.get());
-  }
-
-  void swap(Dims &other) noexcept {
-    std::swap(size_, other.size_);
-    std::swap(inline_, other.inline_);
-    std::swap(spilled_, other.spilled_);
+    spilled_ = std::make_unique<Spilled>();
+    std::ranges::copy(inline_, spilled_->begin());
   }
 
   int size_ = 0;
-  int64_t inline_[kInline] = {};
-  std::unique_ptr<int64_t[]> spilled_;
+  std::array<int64_t, kInline> inline_{};
+  std::unique_ptr<Spilled> spilled_;
 };
 
 }  // namespace tw

@@ -50,7 +50,7 @@ static_assert(is_indexed_by_dtype());
 
 }  // namespace
 
-std::span<const DTypeInfo> all_dtypes() { return kDTypes; }
+constinit const std::span<const DTypeInfo> kAllDTypes = kDTypes;
 
 void check_dtype(tw_dtype dtype) {
   if (dtype <= TW_DTYPE_UNKNOWN || dtype >= std::ssize(kDTypes)) {

@@ -20,10 +20,10 @@ struct DTypeInfo {
 };
 
 // Indexed by dtype.
-std::span<const DTypeInfo> all_dtypes();
+extern const std::span<const DTypeInfo> kAllDTypes;
 
-// `dtype` must be one of all_dtypes().
-inline const DTypeInfo &info(tw_dtype dtype) { return all_dtypes()[static_cast<size_t>(dtype)]; }
+// `dtype` must be one of kAllDTypes.
+inline const DTypeInfo &info(tw_dtype dtype) { return kAllDTypes[static_cast<size_t>(dtype)]; }
 
 // Throws unless `dtype`, which comes from a caller, is one that elements can have.
 void check_dtype(tw_dtype dtype);

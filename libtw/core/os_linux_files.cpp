@@ -26,9 +26,7 @@ namespace {
 class File {
  public:
   // Without O_NONBLOCK, opening a pipe that nobody writes to would hang.
-  explicit File(const char *path) : fd_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {
-    if (fd_ >= 0) fcntl(fd_, F_SETFL, 0);
-  }
+  explicit File(const char *path) : fd_(open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {}
   File(const File &) = delete;
   File &operator=(const File &) = delete;
   ~File() {
@@ -51,6 +49,7 @@ class File {
 
   // `expected` is only a hint: pipes and the kernel's own files report no size.
   Bytes read_all(int64_t expected) const {
+    fcntl(fd_, F_SETFL, 0);  // from here on, wait for a pipe's writer
     Bytes buffer = allocate(std::max<int64_t>(expected + 1, 4096));
     int64_t size = read_into(buffer.data, buffer.size);
     while (size == buffer.size) {

@@ -47,6 +47,9 @@ char32_t take_char(std::string_view &text) {
 }
 
 bool is_utf8(std::string_view text, bool allow_surrogates) {
+  char all_bits = 0;
+  for (const char byte : text) all_bits |= byte;
+  if (!(all_bits & 0x80)) return true;
   while (!text.empty()) {
     const char32_t code = take_char(text);
     if (code == kInvalidChar || (is_surrogate(code) && !allow_surrogates)) return false;

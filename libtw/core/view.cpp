@@ -43,12 +43,6 @@ bool repeats_an_element(const View &view) {
   return std::ranges::adjacent_find(offsets) != offsets.end();
 }
 
-int64_t View::count() const {
-  int64_t product = 1;
-  for (const int64_t size : shape) product *= size;
-  return product;
-}
-
 void append_part(std::string &out, const View &view) {
   out += concat(info(view.dtype).name, " ", view.shape);
 }

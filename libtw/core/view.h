@@ -22,7 +22,11 @@ struct View {
 
   int ndim() const { return shape.size(); }
   int64_t item_size() const { return info(dtype).size; }
-  int64_t count() const;
+  int64_t count() const {
+    int64_t product = 1;
+    for (const int64_t size : shape) product *= size;
+    return product;
+  }
   int64_t byte_count() const { return count() * item_size(); }
 };
 

@@ -18,6 +18,9 @@ Scalar: TypeAlias = bool | int | float | str | None
 Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 
+_PATHS = (str, os.PathLike)
+
+
 class Checkpoint(Mapping[str, Tensor]):
     """The tensors of a file by name, in file order. ``tw.open`` makes one.
 
@@ -137,10 +140,6 @@ class Checkpoint(Mapping[str, Tensor]):
         text = Text(name)
         return new_tensor(lib.tw_checkpoint_find, self._handle, text.value)
 
-    def _tensors(self) -> list[Tensor]:
-        handle = self._handle
-        return _glue.tensors(address(handle), Tensor)
-
     def values(self) -> ValuesView[Tensor]:
         return _Values(self)
 
@@ -167,7 +166,8 @@ class _Values(ValuesView[Tensor]):
     _mapping: Checkpoint
 
     def __iter__(self) -> Iterator[Tensor]:
-        return iter(self._mapping._tensors())
+        handle = self._mapping._handle
+        return iter(_glue.tensors(address(handle), Tensor))
 
 
 class _Items(ItemsView[str, Tensor]):
@@ -176,7 +176,9 @@ class _Items(ItemsView[str, Tensor]):
     _mapping: Checkpoint
 
     def __iter__(self) -> Iterator[tuple[str, Tensor]]:
-        return zip(self._mapping, self._mapping._tensors(), strict=True)
+        handle = self._mapping._handle
+        at = address(handle)
+        return zip(_glue.names(at), _glue.tensors(at, Tensor), strict=True)
 
 
 def scalar_of(scalar: CData) -> Scalar:
@@ -221,17 +223,21 @@ def open(
 
     ``salvage`` opens a file whose save was cut short. The tensors that are lost raise when read.
     """
-    fields = {name: _limit(name, value) for name, value in limits.items()}
-    flags = (0 if mmap else lib.TW_OPEN_NO_MMAP) | (lib.TW_OPEN_SALVAGE if salvage else 0)
-    settings = options("tw_open_options", flags=flags, **fields)
-    if isinstance(source, str | os.PathLike):
+    settings = ffi.NULL if mmap and not salvage and not limits else _settings(mmap, salvage, limits)
+    if isinstance(source, _PATHS):
         try:
             handle = create("tw_checkpoint", lib.tw_checkpoint_open, c_path(source), settings)
         except OSError as error:
             error.filename = os.fspath(source)
             raise
         return Checkpoint._adopt(handle, os.fsdecode(source))
-    return _open_memory(source, settings)
+    return _open_memory(source, settings or options("tw_open_options"))
+
+
+def _settings(mmap: bool, salvage: bool, limits: Limits) -> CData:
+    fields = {name: _limit(name, value) for name, value in limits.items()}
+    flags = (0 if mmap else lib.TW_OPEN_NO_MMAP) | (lib.TW_OPEN_SALVAGE if salvage else 0)
+    return options("tw_open_options", flags=flags, **fields)
 
 
 def _limit(name: str, value: Any) -> int:

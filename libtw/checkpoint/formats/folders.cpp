@@ -63,11 +63,11 @@ void check_not_a_shard(std::string_view name) {
   }
 }
 
-Content read_file(const std::string &path, Document &document) {
+Content read_file(const std::string &path, const Bytes &file, Document &document) {
   const size_t name_start = path.rfind('/') + 1;
   const std::string folder = name_start == 0 ? "./" : path.substr(0, name_start),
                     name = path.substr(name_start);
-  const Bytes file = document.load_file(path);
+
   if (name == "data.pkl" && os::file_info(folder + "data/")) return read_unzipped(folder, document);
   if (name.ends_with(".distcp"))
     fail(TW_ERR_FORMAT, "this is one rank's part of a distributed checkpoint; open its folder");
@@ -90,8 +90,9 @@ Content read_folder(const std::string &folder, Document &document) {
   }
   if (const std::optional<std::string> name = choose_file(names)) {
     check_not_a_shard(*name);
-    return with_context([&] { return quote(*name); },
-                        [&] { return read_file(folder + *name, document); });
+    return with_context(
+        [&] { return quote(*name); },
+        [&] { return read_file(folder + *name, document.load_file(folder + *name), document); });
   }
   Names unzipped;
   std::ranges::copy_if(names, std::back_inserter(unzipped), [&](const std::string &name) {
@@ -124,8 +125,15 @@ Bytes load_indexed_file(const std::string &folder, std::string_view name, Docume
 }
 
 Content read_path(const std::string &path, Document &document) {
-  const std::optional<os::FileInfo> found = os::file_info(path);
-  return found && found->is_folder ? read_folder(path + '/', document) : read_file(path, document);
+  // Asking first would cost every file another walk of its path.
+  Bytes file;
+  try {
+    file = document.load_file(path);
+  } catch (const Error &error) {
+    if (error.os_error() != EISDIR) throw;
+    return read_folder(path + '/', document);
+  }
+  return read_file(path, file, document);
 }
 
 }  // namespace tw

@@ -94,11 +94,12 @@ Value read_torch_archive(const Archive &archive, size_t pickle_member, Document 
   const Value root = read_pickle(pickle, document);
 
   std::vector<std::shared_ptr<Storage>> opened(archive.count());
-  std::string name;
+  std::string name = concat(folder, "data/");
+  const size_t prefix_size = name.size();
   const auto find = [&](std::string_view key, tw_dtype dtype,
                         int64_t size) -> std::shared_ptr<Storage> {
-    const std::optional<size_t> member =
-        archive.find(name.assign(folder).append("data/").append(key));
+    name.resize(prefix_size);
+    const std::optional<size_t> member = archive.find(name += key);
     if (document.salvage && (!member || archive.size(*member) < size)) return nullptr;
     if (!member) fail_damaged("the storage ", quote(name), " is missing");
     if (archive.size(*member) < size) {

@@ -8,23 +8,29 @@ namespace tw::pickle {
 namespace {
 
 constexpr size_t kLargeBlock = 32 << 10;
+constexpr size_t kSmallContainer = 8;
 constexpr size_t kDoublings = 6;  // chunks grow from 64 KiB to 4 MiB
 
 }  // namespace
 
-void *Heap::take(size_t size) {
-  size = (size + 7) & ~size_t{7};
+void *Heap::take_slowly(size_t size) {
   if (size >= kLargeBlock) {
     budget_.spend(static_cast<int64_t>(size));
     Bytes block = allocate(static_cast<int64_t>(size));
     return large_.emplace(block.data, block).first->second.data;
   }
-  if (size > left_) {
-    const size_t chunk = 2 * kLargeBlock << std::min(chunks_.size(), kDoublings);
-    budget_.spend(static_cast<int64_t>(chunk));
-    next_ = chunks_.emplace_back(allocate(static_cast<int64_t>(chunk))).data;
-    left_ = chunk;
-  }
+  const size_t chunk = 2 * kLargeBlock << std::min(chunks_.size(), kDoublings);
+  budget_.spend(static_cast<int64_t>(chunk));
+  next_ = chunks_.emplace_back(allocate(static_cast<int64_t>(chunk))).data;
+  left_ = chunk;
+  left_ -= size;
+  return std::exchange(next_, next_ + size);
+}
+
+inline void *Heap::take(size_t size) {
+  size = (size + 7) & ~size_t{7};
+  if (size > left_ || size >= kLargeBlock) [[unlikely]]
+    return take_slowly(size);
   left_ -= size;
   return std::exchange(next_, next_ + size);
 }
@@ -46,7 +52,14 @@ Value Heap::text(Kind kind, std::string_view text) {
 
 Value Heap::container(Kind kind, Values items) {
   Node *made = node<Node>();
-  append(made->items, items);
+  // Most are small, and never grow.
+  if (items.size() <= kSmallContainer) {
+    const auto size = static_cast<uint32_t>(items.size());
+    made->items = {static_cast<Value *>(take(items.size_bytes())), size, size};
+    for (uint32_t i = 0; i < size; ++i) made->items.data[i] = items[i];
+  } else {
+    append(made->items, items);
+  }
   return {kind, made};
 }
 
@@ -74,7 +87,7 @@ Value Heap::object(Object::Form form, Value callable, Value args) {
 }
 
 void Heap::grow(Array &array, size_t more) {
-  const size_t capacity = std::max(array.size + more, size_t{array.capacity} * 3 / 2);
+  const size_t capacity = std::max(array.size + more, size_t{array.capacity} * 2);
   if (capacity > UINT32_MAX) fail(TW_ERR_LIMIT, "a container in its pickle has too many items");
   const Array grown{static_cast<Value *>(take(capacity * sizeof(Value))), array.size,
                     static_cast<uint32_t>(capacity)};

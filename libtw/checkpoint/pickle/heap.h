@@ -55,6 +55,7 @@ class Heap {
  private:
   const Bytes *holder_of(const std::byte *start, int64_t size) const;
   void *take(size_t size);
+  void *take_slowly(size_t size);
   void grow(Array &array, size_t more);
   template <class T>
   T *node();

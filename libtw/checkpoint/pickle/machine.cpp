@@ -204,6 +204,12 @@ class Machine {
   }
 
   void remember(uint64_t index) {
+    if (index != memo_.size || !scattered_.empty()) return remember_out_of_order(index);
+    heap_.append(memo_, top());
+    ++remembered_;
+  }
+
+  [[gnu::noinline]] void remember_out_of_order(uint64_t index) {
     constexpr uint64_t kLargestGap = 16;
     constexpr int64_t kMapNodeBytes = 64;
     if (index >= memo_.size + kLargestGap || scattered_.contains(index)) {
