@@ -77,9 +77,17 @@ def test_the_library_needs_only_the_system_and_zlib():
     }
 
 
+def imported_symbols():
+    return {line.partition("@")[0] for line in run("nm", "-D", "-u", "-j", LIBRARY).split()}
+
+
+def test_the_library_initializes_nothing_under_a_lock():
+    # A child that is forked while another thread holds such a lock waits on it for ever.
+    assert not imported_symbols() & {"__cxa_guard_acquire", "pthread_once"}
+
+
 def test_the_library_never_prints_or_exits():
-    imported = {line.partition("@")[0] for line in run("nm", "-D", "-u", "-j", LIBRARY).split()}
-    assert not imported & {
+    assert not imported_symbols() & {
         "abort",
         "exit",
         "_exit",
