@@ -109,6 +109,7 @@ tw_static = static_library(
   'core/lock.cpp',
   'core/os_linux.cpp',
   'core/os_linux_files.cpp',
+  'core/os_linux_new_file.cpp',
   'core/scratch.cpp',
   'core/storage.cpp',
   'core/tensor.cpp',

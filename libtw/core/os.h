@@ -1,4 +1,4 @@
-// All that libtw asks of the operating system. A port writes these again, and nothing else.
+// What libtw asks of the operating system. A port writes this, file.h and new_file.h again.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,9 @@ namespace tw::os {
 // and else read.
 Bytes load_file(const char *path, bool map);
 
+// Throws TW_ERR_IO, with `action` and the text for the errno `code`.
+[[noreturn]] void fail_with(int code, std::string_view action);
+
 struct FileInfo {
   bool is_folder;
   int64_t size;
@@ -27,27 +30,6 @@ std::vector<std::string> list_folder(const std::string &path);
 
 // `path` as it would be from any working directory. Links are left as they are.
 std::string absolute_path(const std::string &path);
-
-// A file that takes the place of `path` at commit(), and else leaves no trace.
-class NewFile {
- public:
-  explicit NewFile(const std::string &path);
-  NewFile(const NewFile &) = delete;
-  NewFile &operator=(const NewFile &) = delete;
-  ~NewFile();
-
-  // Large writes whose offset, size and address are multiples of kBlock go straight to the disk.
-  // The file is synced anyway, and filling the page cache costs more than the writing, and evicts
-  // the input.
-  static constexpr int64_t kBlock = 4096;
-  void write_at(int64_t offset, std::string_view bytes);
-  void commit();
-
- private:
-  std::string target_, folder_, temporary_;  // the last is empty while the file has no name
-  int fd_ = -1;
-  bool may_bypass_cache_ = true;
-};
 
 // The text of a small file, such as those that the kernel serves, if it can be read.
 std::optional<std::string> read_text(const std::string &path);

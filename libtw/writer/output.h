@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/os.h"
+#include "core/new_file.h"
 #include "core/tensor.h"
 #include "writer/save.h"
 
