@@ -5,6 +5,7 @@
 #include "api/boundary.h"
 #include "gemm/cuda/gemm.h"
 #include "gemm/cuda/linear.h"
+#include "gemm/instruction_sets.h"
 #include "gemm/linear.h"
 
 using namespace tw;
@@ -38,6 +39,11 @@ cuda::Settings gpu_settings(const Options &options) {
 }
 
 }  // namespace
+
+const char *tw_cpu_kernel(size_t index) {
+  const gemm::InstructionSet *set = gemm::available_instruction_set(index);
+  return set ? set->name : nullptr;
+}
 
 tw_status tw_gemm(double alpha, const tw_view *a, const tw_view *b, double beta, const tw_view *c,
                   const tw_gemm_options *given, tw_error *err) {

@@ -1,7 +1,6 @@
 // Entry points that concern the library as a whole.
 #include "api/boundary.h"
 #include "core/thread_pool.h"
-#include "gemm/instruction_sets.h"
 
 using namespace tw;
 using namespace tw::api;
@@ -28,11 +27,6 @@ const char *tw_dtype_name(tw_dtype dtype) {
 size_t tw_dtype_size(tw_dtype dtype) {
   const DTypeInfo *found = find_dtype(dtype);
   return found ? static_cast<size_t>(found->size) : 0;
-}
-
-const char *tw_cpu_kernel(size_t index) {
-  const gemm::InstructionSet *set = gemm::available_instruction_set(index);
-  return set ? set->name : nullptr;
 }
 
 tw_status tw_set_num_threads(int32_t count, tw_error *err) {
