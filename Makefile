@@ -1,4 +1,4 @@
-# `make demo` and `make test` each do all of their own set-up, in .venv and build.
+# Each target does all of its own set-up, in .venv and build. docs/architecture.md describes them.
 
 PYTHON ?= python3
 export PYTHON
@@ -6,29 +6,51 @@ export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/build/go/bin:$(PATH)
 export GOTOOLCHAIN := local
 export CGO_ENABLED := 1
 export CC := cc
-# All builds, and the tests, share the GPU kernels that nvcc has compiled.
+# All builds, and the tests, share the GPU kernels that nvcc has compiled, and their object files.
 export TW_FATBIN_CACHE := $(CURDIR)/build/fatbins
+export CCACHE_DIR ?= $(CURDIR)/build/ccache
+# ccache needs this to cache what is compiled with a precompiled header.
+export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_ctime,include_file_mtime
 
 # Through a shell, since make itself searches the PATH that it started with.
 RUN := env
-PIP := $(RUN) pip install --quiet
-SOURCES := meson.build meson.options pyproject.toml $(shell find include libtw python -type f)
+PIP := $(RUN) pip install --quiet --no-compile
+CORES := $(shell nproc)
+# Each core has one process of pytest, so torch starts no threads or compilers beside them.
+PYTEST := env OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 pytest -q -n $(CORES) --dist worksteal
+MESON_TEST := $(RUN) meson test --print-errorlogs
 C_FILES := $(shell find include libtw python bindings tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
 
-INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=true -Db_lundef=false -Dwerror=true
-STRICT := -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=false -Db_lundef=false -Dwerror=true
+STRICT := -g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo test lint format test-python test-sanitized test-threads test-emulated fuzz bench clean test-tools
-.PHONY: gpu-check gpu-wheels
-.NOTPARALLEL:
+.PHONY: demo check test test-long lint format test-python test-sanitized test-threads test-emulated fuzz bench
+.PHONY: test-native gpu-check gpu-wheels clean libtw test-tools
 
-demo: .venv/.libtw
+demo: libtw
 	$(RUN) tw inspect examples/digits/model.pt
 	@echo
 	$(RUN) python examples/digits/demo.py
 
-test: lint test-sanitized test-threads fuzz test-python
+# Rebuilds what has changed, and tests one area. Without an AREA, it lists the areas.
+check:
+	@$(PYTHON) tests/areas.py '$(AREA)' >/dev/null
+	@$(MAKE) --no-print-directory test-tools
+	$(MESON_TEST) -C build/wheel --quiet --suite $(AREA)
+	$(PYTEST) $$(python tests/areas.py $(AREA))
+
+# Downloads, linters and the fuzzer each use one core at most, so they run beside the instrumented builds.
+test:
+	@$(MAKE) --no-print-directory --output-sync -j3 lint fuzz test-native test-threads
+	@$(MAKE) --no-print-directory -j1 test-sanitized test-python
+
+# The sweeps that add little to each run, and the native tests in full on an optimized build. That build
+# has no precompiled header, which hides some warnings.
+test-long: test-tools
+	test -f build/long/build.ninja || meson setup build/long -Dtests=true -Dwerror=true -Db_pch=false
+	$(MESON_TEST) -C build/long
+	$(PYTEST) --long -m long
 
 lint: test-tools
 	$(RUN) ruff check
@@ -46,24 +68,24 @@ format: test-tools
 
 # pytest also drives the C and Go tests, the examples, the docs and the packaging.
 test-python: test-tools
-	@scripts/require aarch64 || echo "The tests for aarch64 will be skipped."
-	@scripts/require browser || echo "The tests of pages will be skipped."
-	$(RUN) pytest
+	$(PYTEST)
 
-# The native tests, and then the Python ones again, over a libtw with ASan and UBSan.
-test-sanitized: test-tools
+test-native: .venv/.build-group
 	test -f build/sanitized/build.ninja || meson setup build/sanitized $(INSTRUMENTED) -Dtests=true \
-	  -Db_sanitize=address,undefined -Dcpp_args='$(STRICT)'
-	$(RUN) meson test -C build/sanitized --print-errorlogs
+	  -Db_sanitize=address,undefined -Dc_args=-g1 -Dcpp_args='$(STRICT)'
+	$(MESON_TEST) -C build/sanitized
+
+# The Python tests again, over the libtw with ASan and UBSan that the native tests use.
+test-sanitized: test-tools test-native
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
 	  LD_LIBRARY_PATH=$(CURDIR)/build/sanitized/libtw \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	  pytest -q -m 'not builds and not pure' --capture=sys
+	  $(PYTEST) -m 'not builds and not pure' --capture=sys
 
-test-threads: test-tools
+test-threads: .venv/.build-group
 	test -f build/threads/build.ninja || meson setup build/threads $(INSTRUMENTED) -Dtests=true \
-	  -Db_sanitize=thread -Dcuda=disabled
-	$(RUN) meson test -C build/threads --print-errorlogs test_sharing test_threads
+	  -Db_sanitize=thread -Dcuda=disabled -Dcpp_args=-g1
+	$(MESON_TEST) -C build/threads test_sharing test_threads
 
 # Products under Bochs, for x86 kernels that this CPU lacks. It is no part of `make test`.
 # The static link warns of dlopen, which only the GPU's driver needs.
@@ -107,7 +129,7 @@ bench-operators: build/torchvision/.libtw
 record-torchvision: build/torchvision/.libtw
 	build/torchvision/bin/python tests/vision/record_torchvision.py
 
-build/torchvision/.libtw: .venv/.libtw
+build/torchvision/.libtw: libtw
 	test -x build/torchvision/bin/python || $(PYTHON) -m venv build/torchvision
 	$(RUN) pip --python build/torchvision install --quiet --group torchvision .
 	@touch $@
@@ -124,8 +146,14 @@ gpu-wheels:
 clean:
 	rm -rf .venv build
 
-test-tools: .venv/.libtw .venv/.test-group
+test-tools: libtw .venv/.test-group
 	@scripts/require test
+	@scripts/require aarch64 || echo "The tests for aarch64 will be skipped."
+	@scripts/require browser || echo "The tests of pages will be skipped."
+
+libtw: .venv/.libtw
+	@$(RUN) ninja --quiet -C build/wheel
+	@scripts/link-package
 
 .venv/.build-group: pyproject.toml
 	@scripts/require build
@@ -134,12 +162,13 @@ test-tools: .venv/.libtw .venv/.test-group
 	$(PIP) --group build
 	@touch $@
 
-.venv/.test-group: .venv/.build-group
+.venv/.test-group: .venv/.build-group | .venv/.libtw
 	$(PIP) --group test
 	$(PIP) --no-deps --group cuda-checks
 	@touch $@
 
-.venv/.libtw: .venv/.build-group $(SOURCES)
-	@echo "Building libtw, which takes a few minutes the first time."
-	$(PIP) --no-build-isolation -Cbuild-dir=build/wheel .
+# These are the sources of what pip installs and scripts/link-package leaves alone.
+.venv/.libtw: .venv/.build-group meson.build python/meson.build libtw/tw.pc.in include/tw.h $(wildcard python/native/*)
+	@echo "Building libtw, which takes about two minutes the first time."
+	$(PIP) --no-build-isolation -Cbuild-dir=build/wheel -Csetup-args=-Dtests=true .
 	@touch $@

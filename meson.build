@@ -4,7 +4,13 @@ project(
   'cpp',
   version: '0.1.0',
   meson_version: '>=1.3',
-  default_options: ['buildtype=release', 'c_std=c99', 'cpp_std=c++20', 'warning_level=3'],
+  default_options: [
+    'buildtype=release',
+    'b_ndebug=if-release',
+    'c_std=c99',
+    'cpp_std=c++20',
+    'warning_level=3',
+  ],
 )
 
 # One layout serves both installs: PREFIX/{include,lib}, or tw/{include,lib} inside the wheel.

@@ -4,6 +4,8 @@ if not zlib.found()
 endif
 tw_dependencies = [zlib, dependency('threads'), dependency('dl')]
 private_headers = include_directories('.')
+sanitizers = '@0@'.format(get_option('b_sanitize'))
+sanitized = sanitizers not in ['none', '', '[]']
 
 # Without contraction, a * b + c rounds the same wherever the compiler inlines it. Without traps, loops
 # that select between floats can be vectorised.
@@ -32,8 +34,12 @@ endif
 
 # Tracking the variables of the unrolled kernels would double the time that they take to compile.
 kernel_args = tw_args + (get_option('debug') ? ['-g1'] : [])
-if get_option('fuzz')  # the fuzzer never multiplies
-  kernel_args += ['-fno-sanitize=all']
+# These checks of each pointer would triple that time. ASan still checks the address of every access.
+if sanitizers.contains('undefined')
+  kernel_args += [
+    '-fno-sanitize=alignment,bounds,null,object-size,pointer-overflow,vptr',
+    '-fno-sanitize-address-use-after-scope',
+  ]
 endif
 kernel_objects = []
 foreach name, flags : instruction_sets
@@ -47,10 +53,32 @@ foreach name, flags : instruction_sets
   ).extract_all_objects(recursive: false)
 endforeach
 
+# The catalog is compiled apart, so that all other files have the same flags with GPU kernels as without,
+# and ccache can share their objects between such builds.
 subdir('gemm/cuda')
+kernel_objects += static_library(
+  'cuda_catalog',
+  cuda_catalog,
+  cpp_args: tw_args,
+  include_directories: [public_headers, private_headers],
+  gnu_symbol_visibility: 'inlineshidden',
+  pic: true,
+).extract_all_objects(recursive: false)
 
-tw_static = static_library(
-  'tw',
+# Parsing the standard library is about half of the work of compiling a file. Debug builds go without the
+# precompiled header, and so notice a missing #include.
+standard_headers = []
+pch_args = []
+if get_option('b_pch') and (get_option('buildtype') == 'release' or sanitized)
+  standard_headers = 'pch/standard.h'
+  # Before release 15, GCC's precompiled headers lose the pragmas that silence these within std::string.
+  compiler = meson.get_compiler('cpp')
+  if compiler.get_id() == 'gcc' and compiler.version().version_compare('<15')
+    pch_args = ['-Wno-array-bounds', '-Wno-stringop-overflow', '-Wno-stringop-overread']
+  endif
+endif
+
+tw_sources = [
   'api/boundary.cpp',
   'api/checkpoint.cpp',
   'api/cuda.cpp',
@@ -146,9 +174,14 @@ tw_static = static_library(
   'writer/storage_plan.cpp',
   'writer/torch_zip.cpp',
   'writer/zip_writer.cpp',
-  cuda_catalog,
+]
+
+tw_static = static_library(
+  'tw',
+  tw_sources,
   objects: kernel_objects,
-  cpp_args: tw_args + ['-DTW_VERSION="@0@"'.format(meson.project_version())],
+  cpp_pch: standard_headers,
+  cpp_args: tw_args + pch_args + ['-DTW_VERSION="@0@"'.format(meson.project_version())],
   include_directories: [public_headers, private_headers],
   dependencies: tw_dependencies,
   gnu_symbol_visibility: 'inlineshidden',

@@ -1,7 +1,6 @@
 """Each way of installing works outside the checkout, for Python, C and Go."""
 
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -18,6 +17,8 @@ LIBRARY = Path(tw.__file__).parent / "lib" / "libtw.so.0"
 # The wheel has the GPU kernels where there is nvcc. The other ways of installing go without.
 CPU_ONLY = "-Dcuda=disabled"
 PIP_CPU_ONLY = f"--config-settings=setup-args={CPU_ONLY}"
+# A folder as deep as the Makefile's gives the same compiler commands, whose results ccache has.
+PIP_BUILD_FOLDER = "--config-settings=build-dir=build/wheel"
 
 ASK_FOR_A_GPU = """
 import tw
@@ -29,6 +30,12 @@ except tw.UnsupportedError as error:
 """
 
 
+@pytest.fixture
+def sources(tmp_path):
+    """A copy of the project, with nothing built."""
+    return shutil.copytree(ROOT, tmp_path / "sources", ignore=shutil.ignore_patterns(".*", "build"))
+
+
 def assert_c_and_go_link(toolchain):
     for program in (toolchain.c(DIGITS / "c" / "demo.c"), toolchain.go(DIGITS / "go")):
         found = re.search(r"libtw\.so\.0 => (\S+)", run("ldd", program))[1]
@@ -37,9 +44,10 @@ def assert_c_and_go_link(toolchain):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_pip_install(tmp_path, source):
+def test_pip_install(tmp_path, sources, source):
     if source == "wheel":
-        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", tmp_path, ROOT)
+        options = ["--no-deps", PIP_BUILD_FOLDER, "-w", tmp_path]
+        run(sys.executable, "-m", "pip", "wheel", *options, sources)
         (requirement,) = tmp_path.glob("libtw-*-cp311-abi3-*.whl")
     elif (ROOT / ".git").exists():
         requirement = f"git+file://{ROOT}"
@@ -47,7 +55,9 @@ def test_pip_install(tmp_path, source):
         pytest.skip("this is no git checkout")
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     programs = tmp_path / "venv" / "bin"
-    run(programs / "pip", "install", PIP_CPU_ONLY, requirement, cwd=tmp_path)
+    options = ["--no-compile", PIP_CPU_ONLY, PIP_BUILD_FOLDER]
+    run(programs / "pip", "install", *options, requirement, cwd=tmp_path)
+    shutil.rmtree(sources)
     assert "torch" not in run(programs / "pip", "list")
     assert "hidden.weight" in run(programs / "tw", "inspect", DIGITS / "model.pt", cwd=tmp_path)
     assert_demo_is_right(programs / "python", DIGITS / "demo.py")
@@ -60,12 +70,15 @@ def test_pip_install(tmp_path, source):
     assert_c_and_go_link(Toolchain.of_wheel(programs / "python", tmp_path))
 
 
-def test_meson_install_and_a_go_program_that_needs_no_libtw(tmp_path):
+def test_meson_install_and_a_go_program_that_needs_no_libtw(tmp_path, sources):
     need("meson", "pkg-config")
-    build, prefix = tmp_path / "build", tmp_path / "prefix"
-    said = run("meson", "setup", build, ROOT, f"--prefix={prefix}", "-Dwerror=true", CPU_ONLY)
+    build, prefix = sources / "build" / "release", tmp_path / "prefix"
+    said = run("meson", "setup", build, sources, f"--prefix={prefix}", CPU_ONLY)
     assert "this build is CPU-only" in said
-    run("meson", "install", "-C", build)
+    # ccache repeats the compiler's warnings, whereas with -Werror it would share no object.
+    said = run("meson", "install", "-C", build)
+    assert "Compiling C++ object" in said
+    assert "warning:" not in said
     assert not list(prefix.rglob("*.py"))
     (pkgconfig,) = prefix.rglob("pkgconfig")
     flags = run("pkg-config", "--cflags", "--libs", "tw", PKG_CONFIG_PATH=str(pkgconfig))
@@ -129,39 +142,3 @@ def test_the_library_never_prints_or_exits():
         "write",
         "sigaction",
     }
-
-
-def test_aarch64_under_qemu():
-    if platform.machine() == "aarch64":
-        pytest.skip("the other tests already run on aarch64")
-    need("meson", "aarch64-linux-gnu-g++", "qemu-aarch64")
-    zlib = ROOT / "build" / "aarch64-zlib" / "usr"
-    if not zlib.is_dir():
-        pytest.skip("there is no zlib for aarch64; scripts/require aarch64 fetches it")
-    build = ROOT / "build" / "aarch64"
-    if not (build / "build.ninja").exists():
-        options = [f"-D{language}_args=-I{zlib}/include" for language in ("c", "cpp")]
-        options += [
-            f"-D{language}_link_args=-L{zlib}/lib/aarch64-linux-gnu" for language in ("c", "cpp")
-        ]
-        run(
-            "meson",
-            "setup",
-            build,
-            ROOT,
-            "--cross-file",
-            ROOT / "tests" / "native" / "aarch64.ini",
-            CPU_ONLY,
-            *options,
-        )
-    output = run("meson", "test", "-C", build, "--verbose")
-    for kernel in ("neon_bf16", "neon_dot", "neon", "portable"):
-        for suite in ("edges", "shapes", "values", "indices", "determinism", "allocations"):
-            assert f"{kernel} passed {suite}" in output
-
-    # An older CPU is offered only what it can run, and no newer instruction gets into that.
-    qemu = ("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-cpu")
-    test_gemm = (build / "tests" / "native" / "test_gemm", "--rounds=1", "edges")
-    for cpu, kernels in {"cortex-a53": ["neon"], "neoverse-n1": ["neon_dot", "neon"]}.items():
-        ran = re.findall(r"(\w+) passed", run(*qemu, cpu, *test_gemm))
-        assert ran == [*kernels, "portable"]

@@ -1,5 +1,6 @@
 """Building and running programs outside this process."""
 
+import hashlib
 import os
 import shlex
 import shutil
@@ -53,11 +54,13 @@ class Toolchain:
 
     @property
     def go_env(self):
-        """Go's cache ignores PKG_CONFIG_PATH, but not CGO_CFLAGS."""
+        """Go's cache notices neither PKG_CONFIG_PATH nor tw.h, so CGO_CFLAGS names them."""
         need("go", "pkg-config")
+        (include,) = (Path(flag[2:]) for flag in self.c_flags if flag.startswith("-I"))
+        digest = hashlib.sha256(bytes(self.pkgconfig) + (include / "tw.h").read_bytes())
         return {
             "PKG_CONFIG_PATH": str(self.pkgconfig),
-            "CGO_CFLAGS": f"-O2 -Wall -Werror -I{self.folder}",
+            "CGO_CFLAGS": f"-O2 -Wall -Werror -DINSTALLATION_{digest.hexdigest()[:16]}",
             "GOFLAGS": "-buildvcs=false",
         }
 

@@ -26,7 +26,7 @@ def _field(file: Path, name: str) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> int:
-    folder = Path(tw.__file__).resolve().parent / "lib" / "pkgconfig"
+    folder = Path(tw.__file__).parent.resolve() / "lib" / "pkgconfig"
     if args.pkgconfigdir == (args.cflags or args.libs):
         args.parser.error("give --cflags, --libs or both, or else --pkgconfigdir")
     if args.pkgconfigdir:
