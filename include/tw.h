@@ -34,7 +34,7 @@ extern "C" {
 
 /* Goes up with each release that adds to this header. Nothing is ever taken away, so a program
  * works with any library for which tw_abi_version() >= TW_ABI_VERSION. */
-#define TW_ABI_VERSION 3
+#define TW_ABI_VERSION 4
 
 /* The TW_ABI_VERSION that the library was built with. Thread-safe. */
 TW_API uint32_t tw_abi_version(void);
@@ -87,6 +87,13 @@ typedef struct tw_owner {
   void (*release)(void *context);
   void *context;
 } tw_owner;
+
+/* A callback returns TW_OK to go on. Any other status ends the call that made it, which returns
+ * that status, with the message that the callback wrote to `err` (never NULL), if any. */
+
+/* Is told, on the caller's thread, how many bytes have been read or written. `total` is 0 if it is
+ * not known. */
+typedef tw_status (*tw_progress_fn)(void *context, uint64_t done, uint64_t total, tw_error *err);
 
 /* ---- Dtypes, devices and views -------------------------------------------------------------- */
 
@@ -190,17 +197,18 @@ TW_API tw_view tw_tensor_describe(const tw_tensor *tensor);
 
 /* As tw_tensor_describe(), with `data` set, valid for as long as `tensor` is.
  *
- * For a tensor from a checkpoint, `data` points into the file's mapping where it can. A storage
- * that is compressed, misaligned or in the other byte order is decoded on first use, once. That can
- * fail: TW_ERR_FORMAT for damage, TW_ERR_UNSUPPORTED for a kind of tensor that libtw doesn't
- * decode. Elements that are used in the mapping are not compared with the file's checksum; all
- * others are, as are all that are copied. With a NULL `out` it only finds out whether the tensor
- * can be copied, checksum included, which is worth asking before allocating for that. Thread-safe.
- */
+ * For a tensor from a checkpoint, the first call reads its storage into memory and compares it with
+ * the file's checksum. The memory is freed with the storage's last tensor. Reading can fail:
+ * TW_ERR_FORMAT for damage, TW_ERR_UNSUPPORTED for a kind of tensor that libtw doesn't decode, and
+ * TW_ERR_IO with ESTALE if the file has been rewritten or cut since it was opened.
+ *
+ * With a NULL `out` it only finds out whether the tensor can be copied, checksum included, which is
+ * worth asking before allocating for that. Thread-safe. */
 TW_API tw_status tw_tensor_data(const tw_tensor *tensor, tw_view *out, tw_error *err);
 
 /* Copies the elements into the caller's memory, converting them to `destination`'s dtype. The
- * shapes must be equal. The two may overlap.
+ * shapes must be equal. The two may overlap. Elements that are still in a file are copied from
+ * there, and if that fails, some of `destination` may have been written.
  *
  * Conversion gives torch's bits, with three exceptions. A NaN stays a NaN, but maybe another one.
  * float64 is rounded to a narrow float once, not twice. A value outside an integer dtype's range
@@ -286,14 +294,17 @@ TW_API tw_status tw_tensor_from_dlpack_unversioned(struct DLManagedTensor *manag
  * tw_checkpoint_close(). */
 typedef struct tw_checkpoint tw_checkpoint;
 
+/* By default, a storage is read from the file when it is first used. The file may be unlinked or
+ * renamed over meanwhile. If it is rewritten in place or cut, reading is an error. */
 enum {
-  /* Read the whole file into memory at open. Without this the file is mapped, and if it is
-   * truncated or overwritten in place while its tensors are in use, the process gets SIGBUS or the
-   * new bytes. Renaming another file over it is safe. */
+  /* Read the whole file into memory at open, so that nothing which happens to it later matters. */
   TW_OPEN_NO_MMAP = 1,
   /* Open a zip, legacy or safetensors file whose save was cut short. The tensors that are lost keep
    * their names, and fail when read. */
-  TW_OPEN_SALVAGE = 2
+  TW_OPEN_SALVAGE = 2,
+  /* Map the file, and use elements where they lie, without comparing them with its checksums. If
+   * the file is then rewritten in place or cut, the process gets the new bytes or SIGBUS. */
+  TW_OPEN_MMAP = 4
 };
 
 typedef struct tw_open_options {
@@ -308,7 +319,12 @@ typedef struct tw_open_options {
   uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
   uint64_t max_index_bytes;    /* 1 GiB of memory for the decoded pickle and the names */
   uint64_t max_expanded_bytes; /* 1 GiB by which a tensor's elements may exceed its storage */
-  uint64_t max_inflation;      /* 100 times the files' size, beyond the first 512 MiB inflated */
+  uint64_t max_inflation;      /* 100 times the files' size, beyond the first 2 GiB inflated */
+
+  /* While a pipe is waited for and read, this is called at least ten times a second, and so can end
+   * the wait. */
+  tw_progress_fn progress;
+  void *context;
 } tw_open_options;
 
 /* Opens a checkpoint: a file of any format in docs/formats.md, a sharded model's index, or a
@@ -316,7 +332,8 @@ typedef struct tw_open_options {
  * no tensor's elements are read. Every tensor is checked against the bounds of its storage here.
  *
  * Tensors are writable, but writes never reach the file. Tensors that share a storage see each
- * other's writes. Close the result with tw_checkpoint_close(). Thread-safe. */
+ * other's writes, which last while any of them is held. Close the result with
+ * tw_checkpoint_close(). Thread-safe. */
 TW_API tw_status tw_checkpoint_open(const char *path, const tw_open_options *options,
                                     tw_checkpoint **out, tw_error *err);
 
@@ -438,9 +455,6 @@ typedef struct tw_value {
   size_t count; /* of `items` */
 } tw_value;
 
-/* A callback returns TW_OK to go on. Any other status ends the call that made it, which returns
- * that status, with the message that the callback wrote to `err` (never NULL), if any. */
-
 /* Is told of a tensor that can't be read, and why. Both texts are borrowed. */
 typedef tw_status (*tw_skip_fn)(void *context, tw_str name, const char *reason, tw_error *err);
 
@@ -485,9 +499,6 @@ TW_API const tw_value *tw_tree_root(const tw_tree *tree);
 TW_API void tw_tree_free(tw_tree *tree);
 
 /* ---- Saving --------------------------------------------------------------------------------- */
-
-/* Is called, on the caller's thread, as the tensors' bytes are written. */
-typedef tw_status (*tw_progress_fn)(void *context, uint64_t done, uint64_t total, tw_error *err);
 
 enum {
   /* In a .pt, replace an object that torch's safe mode refuses by its attributes or else its

@@ -19,9 +19,13 @@ type Checkpoint struct {
 
 // OpenOptions are settings for opening a checkpoint. Zero is the default for each.
 type OpenOptions struct {
-	// NoMmap reads a file into memory. A mapped one that is overwritten in place while its tensors are
-	// in use can crash the program.
+	// NoMmap reads the whole file into memory when it is opened, so that nothing which happens to it
+	// later matters.
 	NoMmap bool
+
+	// Mmap maps the file, and uses elements where they lie, unchecked. If the file is then rewritten in
+	// place or cut, the program gets the new bytes or crashes.
+	Mmap bool
 
 	// Salvage opens a file whose save was cut short. The tensors that are lost fail when read.
 	Salvage bool
@@ -30,7 +34,8 @@ type OpenOptions struct {
 	MaxDepth, MaxNameBytes, MaxPaths, MaxPickleBytes, MaxIndexBytes, MaxExpandedBytes, MaxInflation uint64
 }
 
-// Open maps a checkpoint. It runs nothing in it, and reads no tensor's elements.
+// Open reads a checkpoint's index, and runs nothing in it. A tensor's elements are read and checked
+// when they are used, which is an error if the file has been rewritten in place or cut by then.
 func Open(path string) (*Checkpoint, error) { return OpenOptions{}.Open(path) }
 
 // OpenBytes opens a copy of a checkpoint's bytes.
@@ -87,6 +92,9 @@ func (o OpenOptions) open(name string, open func(*C.tw_open_options, **C.tw_chec
 	defer C.free(unsafe.Pointer(options.name))
 	if o.NoMmap {
 		options.flags |= C.TW_OPEN_NO_MMAP
+	}
+	if o.Mmap {
+		options.flags |= C.TW_OPEN_MMAP
 	}
 	if o.Salvage {
 		options.flags |= C.TW_OPEN_SALVAGE

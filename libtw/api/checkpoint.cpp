@@ -17,7 +17,9 @@ const Checkpoint &unwrap(const tw_checkpoint *handle) {
 
 tw_open_options read_open_options(const tw_open_options *given) {
   const tw_open_options options = read_options(given);
-  check_flags(options.flags, TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE);
+  check_flags(options.flags, TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE | TW_OPEN_MMAP);
+  if ((options.flags & TW_OPEN_NO_MMAP) && (options.flags & TW_OPEN_MMAP))
+    fail(TW_ERR_ARGUMENT, "the options ask both to map the file and not to");
   return options;
 }
 
@@ -33,7 +35,19 @@ OpenSettings settings_of(const tw_open_options &options) {
   set(limits.max_index_bytes, options.max_index_bytes);
   set(limits.max_expanded_bytes, options.max_expanded_bytes);
   set(limits.max_inflation, options.max_inflation);
-  return {limits, !(options.flags & TW_OPEN_NO_MMAP), (options.flags & TW_OPEN_SALVAGE) != 0};
+  using enum OpenSettings::Reading;
+  OpenSettings settings{.limits = limits,
+                        .reading = options.flags & TW_OPEN_MMAP      ? Mapped
+                                   : options.flags & TW_OPEN_NO_MMAP ? AtOpen
+                                                                     : OnUse,
+                        .salvage = (options.flags & TW_OPEN_SALVAGE) != 0};
+  if (options.progress) {
+    settings.progress = [progress = options.progress, context = options.context](int64_t done) {
+      call_back("the progress callback",
+                [&](tw_error *err) { return progress(context, done, 0, err); });
+    };
+  }
+  return settings;
 }
 
 }  // namespace
@@ -63,7 +77,7 @@ tw_status tw_checkpoint_open_memory(const void *data, size_t size, const tw_owne
     const tw_open_options options = read_open_options(given);
     const auto read = [&](Document &document) {
       document.note_input(lent.size);
-      return read_bytes(owner ? lent : copy_of(lent.chars()), document);
+      return read_bytes(Source(owner ? lent : copy_of(lent.chars())), document);
     };
     result = new tw_checkpoint{
         {options.name ? options.name : "<memory>", read, owner != nullptr, settings_of(options)}};

@@ -112,6 +112,7 @@ std::span<const tw_scalar> Checkpoint::metadata() const {
 }
 
 std::unique_ptr<const Checkpoint::Metadata> Checkpoint::gather_metadata() const {
+  document_.verify_pickles();
   Budget budget = document_.heap.budget();
   Named named = naming_->scalars(budget, sizeof(tw_scalar));
   for (const auto &[key, value] : document_.annotations) {
@@ -132,8 +133,7 @@ std::unique_ptr<const Checkpoint::Metadata> Checkpoint::gather_metadata() const 
       scalar.real = value.real();
     } else if (!value.is(Kind::None)) {
       scalar.kind = value.is(Kind::BigInt) ? TW_VALUE_BIG_INT : TW_VALUE_STRING;
-      budget.spend(std::ssize(value.text()));
-      document_.verify_source_of(value);
+      budget.spend(static_cast<int64_t>(value.text_size()));
       const std::string &text = metadata->texts.emplace_back(text_of(value));
       scalar.text = {text.c_str(), text.size()};
     }

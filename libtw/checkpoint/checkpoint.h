@@ -26,6 +26,8 @@ class Checkpoint {
   const std::string &name() const { return labels_->file; }
   const char *format() const { return document_.format; }
   std::span<const std::string> warnings() const { return document_.warnings; }
+  // The warnings which say that numeric values are left out.
+  std::span<const std::string> losses() const { return document_.losses; }
 
   size_t count() const { return labels_->names.size(); }
   std::string_view name(size_t index) const { return labels_->names[index]; }

@@ -46,13 +46,6 @@ class Cursor {
     return value;
   }
 
-  // Without its newline.
-  std::string_view line() {
-    const std::string_view text = take(rest().find('\n'));
-    take(1);
-    return text;
-  }
-
  private:
   [[noreturn]] void ran_out() const { fail_truncated("it ends inside ", what_); }
 

@@ -56,12 +56,13 @@ std::shared_ptr<Storage> byte_swapped(std::shared_ptr<Storage> source, tw_dtype 
 
 std::shared_ptr<Storage> changed_copy(std::shared_ptr<Storage> source,
                                       std::function<void(const Bytes &)> change) {
-  return std::make_shared<Storage>([source = std::move(source), change = std::move(change)] {
-    Bytes copy = copy_of(source->bytes().chars());
-    source->forget();
-    change(copy);
-    return copy;
-  });
+  const int64_t size = source->size();
+  return std::make_shared<Storage>(
+      Source::decoded(size, [source = std::move(source), change = std::move(change)] {
+        const Bytes copy = source->copy();
+        change(copy);
+        return copy;
+      }));
 }
 
 }  // namespace tw

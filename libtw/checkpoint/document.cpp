@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "checkpoint/cursor.h"
-#include "core/os.h"
 
 namespace tw {
 namespace {
@@ -11,7 +10,7 @@ namespace {
 constexpr int kMaxNesting = 64;
 constexpr size_t kMaxWarnings = 100;
 // A small file may be mostly zeros.
-constexpr int64_t kFreeInflation = 512 << 20;
+constexpr int64_t kFreeInflation = int64_t{2} << 30;
 
 }  // namespace
 
@@ -22,12 +21,19 @@ Leaf Leaf::unreadable(tw_dtype dtype, const Dims &shape, std::string problem, tw
 
 Leaf Leaf::computed(tw_dtype dtype, const Dims &shape, std::function<void(const View &)> fill) {
   const View layout = c_order_view(nullptr, dtype, shape);
-  auto storage = std::make_shared<Storage>([layout, fill = std::move(fill)] {
-    Bytes bytes = allocate(layout.byte_count());
-    fill({bytes.data, layout.dtype, layout.shape, layout.strides});
-    return bytes;
-  });
+  auto storage = std::make_shared<Storage>(
+      Source::decoded(layout.byte_count(), [layout, fill = std::move(fill)] {
+        Bytes bytes = allocate(layout.byte_count());
+        fill({bytes.data, layout.dtype, layout.shape, layout.strides});
+        return bytes;
+      }));
   return {.layout = layout, .storage = std::move(storage), .computed_from_others = true};
+}
+
+Document::~Document() {
+  for (const std::vector<Leaf> &block : leaves_) {
+    for (const Leaf &leaf : block) leaf.storage->outlive_checkpoint();
+  }
 }
 
 Value Document::add(Leaf &&leaf) {
@@ -68,10 +74,19 @@ Leaf Document::strided(View layout, int64_t offset, std::shared_ptr<Storage> sto
   return {std::move(layout), std::move(storage), start};
 }
 
-Bytes Document::load_file(const std::string &path) {
-  Bytes file = os::load_file(path.c_str(), map);
-  note_input(file.size);
-  return file;
+Source Document::open_file(const std::string &path, os::File::Role role) {
+  // A process may have only so many mappings, and a folder may have a file for each tensor.
+  constexpr int64_t kSmallestMappedPart = 1 << 20;
+  using enum OpenSettings::Reading;
+  const auto file = std::make_shared<os::File>(path, role);
+  const bool map =
+      reading_ == Mapped && (role == os::File::Role::Whole || file->size() >= kSmallestMappedPart);
+  Source source = file->is_pipe() ? Source(file->drain(progress_)) : Source::of_file(file, map);
+  if (reading_ == AtOpen) source = Source(source.read());
+  if (source.access() == Access::Memory) file->close();
+  files_.push_back(file);
+  note_input(source.size());
+  return source;
 }
 
 int64_t Document::inflation_room() const {
@@ -87,16 +102,22 @@ void Document::inflate(int64_t size) {
 }
 
 void Document::warn(std::string warning) {
-  if (warnings.size() < kMaxWarnings) {
+  const size_t remarks = warnings.size() - losses.size();
+  if (remarks < kMaxWarnings) {
     warnings.push_back(std::move(warning));
-  } else if (warnings.size() == kMaxWarnings) {
+  } else if (remarks == kMaxWarnings) {
     warnings.push_back("further warnings are left out");
   }
 }
 
-void Document::verify_source_of(Value text) const {
-  if (text.text().size() < pickle::Heap::kLongText) return;
-  for (const std::shared_ptr<Storage> &pickle : unverified_pickles) pickle->bytes();
+void Document::report_loss(std::string warning) {
+  if (losses.size() == kMaxWarnings) return;
+  losses.push_back(warning);
+  warnings.push_back(std::move(warning));
+}
+
+void Document::verify_pickles() const {
+  for (const Source &pickle : unverified_pickles) pickle.verify();
 }
 
 Nested::Nested(Document &document, int weight) : nesting_(document.nesting), weight_(weight) {

@@ -3,11 +3,13 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "checkpoint/limits.h"
 #include "checkpoint/pickle/heap.h"
+#include "core/file.h"
 #include "core/tensor.h"
 
 namespace tw {
@@ -16,7 +18,8 @@ using pickle::Kind;
 using pickle::Value;
 using pickle::Values;
 
-// A tensor in the graph, where a Kind::Foreign value holds its number.
+// A tensor in the graph, where a Kind::Foreign value holds its number. Unlike a Tensor, it doesn't
+// keep its storage's memory alive.
 struct Leaf {
   View layout;
   std::shared_ptr<Storage> storage;
@@ -41,18 +44,24 @@ struct Leaf {
 };
 
 struct OpenSettings {
+  enum class Reading { OnUse, AtOpen, Mapped };
+
   Limits limits;
-  bool map = true;
+  Reading reading = Reading::OnUse;
   bool salvage = false;
+  // While the file is being opened, this is told how much has come through a pipe.
+  std::function<void(int64_t)> progress{};
 };
 
 class Document {
  public:
   explicit Document(const OpenSettings &settings)
       : limits(settings.limits),
-        map(settings.map),
         salvage(settings.salvage),
-        heap(limits.max_index_bytes) {}
+        heap(limits.max_index_bytes),
+        reading_(settings.reading),
+        progress_(settings.progress) {}
+  ~Document();
 
   Value add(Leaf &&leaf);
 
@@ -71,8 +80,9 @@ class Document {
   // A tensor that raises when read, if its elements exceed `stored_bytes` by more than the limit.
   std::optional<Leaf> past_expansion_limit(const View &layout, int64_t stored_bytes) const;
 
-  // Maps or reads a file, and notes its size.
-  Bytes load_file(const std::string &path);
+  // Opens a file as the settings ask, and notes its size.
+  Source open_file(const std::string &path, os::File::Role role = os::File::Role::Part);
+  std::span<const std::shared_ptr<const os::File>> files() const { return files_; }
   void note_input(int64_t size) { input_bytes_ += size; }
 
   // How much more may be inflated, and spending from that.
@@ -81,27 +91,34 @@ class Document {
 
   void warn(std::string warning);
 
-  // Call before using a string or bytes, which may lie in a pickle that opening didn't verify.
-  void verify_source_of(Value text) const;
+  // A warning that numeric values in the file are left out.
+  void report_loss(std::string warning);
+
+  // Call before using values other than tensors, which may lie in unverified_pickles.
+  void verify_pickles() const;
 
   const Limits limits;
-  const bool map, salvage;
+  const bool salvage;
   pickle::Heap heap;
   Value root;
   const char *format = "";
   // Metadata that is no part of the value, such as a safetensors header's: keys and strings.
   std::vector<std::pair<Value, Value>> annotations;
   std::vector<std::string> warnings;
+  std::vector<std::string> losses;  // the warnings that report_loss() made
   // Each checks one container's checksums, and returns how many there were.
   std::vector<std::function<size_t()>> verifiers;
-  // Pickles whose checksums wait until their long text is used.
-  std::vector<std::shared_ptr<Storage>> unverified_pickles;
+  // Pickles that are mostly arrays, whose checksums wait until something in them is used.
+  std::vector<Source> unverified_pickles;
   int nesting = 0;  // of files within files, and of calls within calls
 
  private:
   // A deque would make an allocation for every two.
   static constexpr size_t kLeavesPerBlock = 64;
   std::vector<std::vector<Leaf>> leaves_;
+  const OpenSettings::Reading reading_;
+  const std::function<void(int64_t)> progress_;
+  std::vector<std::shared_ptr<const os::File>> files_;
   int64_t input_bytes_ = 0, inflated_bytes_ = 0;
 };
 

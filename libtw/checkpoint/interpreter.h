@@ -19,7 +19,7 @@ struct Storages {
   std::function<std::shared_ptr<Storage>(std::string_view key, tw_dtype dtype, int64_t size)> find;
   bool byte_swapped = false;
   // What the pickle lies in, if that has a checksum. Reading an array verifies it.
-  std::shared_ptr<Storage> pickle{};
+  Source pickle{};
   // For a container with persistent ids of its own: what one stands for.
   std::function<Value(Value id)> resolve_id{};
 };

@@ -47,7 +47,7 @@ class KeyPrinter {
 
   void str(Value value) {
     if (value.is_text() || value.is_bytes()) {
-      check_name_size(out_.size() + value.text().size(), limits_);
+      check_name_size(out_.size() + value.text_size(), limits_);
       out_ += text_of(value);
     } else if (is_call_of(value, "pathlib", "Path")) {
       const Values parts = value.object().args.node().items.values();
@@ -78,10 +78,10 @@ class KeyPrinter {
       case Kind::Float: out_ += float_repr(value.real()); break;
       case Kind::String:
       case Kind::String2:
-        check_name_size(value.text().size(), limits_);
+        check_name_size(value.text_size(), limits_);
         return append_quoted(out_, text_of(value), false);
       case Kind::Bytes:
-        check_name_size(value.text().size(), limits_);
+        check_name_size(value.text_size(), limits_);
         return append_quoted(out_, value.text(), true);
       case Kind::Tuple: return items("(", value, value.node().items.size == 1 ? ",)" : ")", depth);
       case Kind::List: return items("[", value, "]", depth);

@@ -17,27 +17,28 @@ constexpr QuantizedType kTypes[] = {{"QInt8Storage", "qint8", TW_INT8, 1},
 
 // A byte for each number. The first of those in a stored byte is in its low bits.
 std::shared_ptr<Storage> unpacked(const Leaf &storage, int per_byte) {
-  return std::make_shared<Storage>([packed = storage.tensor(), per_byte] {
-    const Tensor copy = packed.converted(TW_UINT8);
+  const int64_t size = storage.layout.count() * per_byte;
+  return std::make_shared<Storage>(Source::decoded(size, [packed = storage, per_byte, size] {
+    const Tensor copy = packed.tensor().converted(TW_UINT8);
     const std::byte *bytes = copy.data();
     const int bits = 8 / per_byte;
-    const Bytes numbers = allocate(copy.layout().count() * per_byte);
+    const Bytes numbers = allocate(size);
     for (int64_t i = 0; i < numbers.size; ++i) {
       numbers.data[i] =
           bytes[i / per_byte] >> (i % per_byte * bits) & static_cast<std::byte>((1 << bits) - 1);
     }
     return numbers;
-  });
+  }));
 }
 
 // `count` numbers, from a tensor, a list or a lone number.
-std::optional<Tensor> table_of(Value value, int64_t count, Document &document) {
+std::optional<Leaf> table_of(Value value, int64_t count, Document &document) {
   value = meaning(value);
   if (const Leaf *leaf = document.leaf(value)) {
     const DTypeKind kind = info(leaf->layout.dtype).kind;
     const bool fits =
         leaf->layout.count() == count && kind != DTypeKind::Complex && kind != DTypeKind::Packed;
-    return fits ? std::optional(leaf->tensor()) : std::nullopt;
+    return fits ? std::optional(*leaf) : std::nullopt;
   }
   const Values numbers = sequence_of(value).value_or(Values(&value, 1));
   if (std::ssize(numbers) != count) return std::nullopt;
@@ -48,7 +49,7 @@ std::optional<Tensor> table_of(Value value, int64_t count, Document &document) {
     if (!number.is(Kind::Float) && !number.is(Kind::Int)) return std::nullopt;
     *next++ = number.is(Kind::Float) ? number.real() : static_cast<double>(number.integer());
   }
-  return table;
+  return Leaf{table.layout(), table.storage()};
 }
 
 // Each expression rounds as torch's does.
@@ -105,12 +106,12 @@ Leaf dequantized(const Leaf &storage, int64_t offset, const Dims &shape, const D
   }
   const int axis = per_channel ? static_cast<int>(quantizer[3].integer()) : -1;
   const int64_t channels = per_channel ? shape[axis] : 1;
-  const std::optional<Tensor> scales = table_of(quantizer[1], channels, document),
-                              zero_points = table_of(quantizer[2], channels, document);
+  const std::optional<Leaf> scales = table_of(quantizer[1], channels, document),
+                            zero_points = table_of(quantizer[2], channels, document);
   if (!scales || !zero_points)
     fail_damaged("a quantized tensor's scales or zero points don't fit its shape, ", shape);
-  return Leaf::computed(TW_FLOAT32, shape, [=, stored = numbers.tensor()](const View &result) {
-    dequantize(stored, *scales, *zero_points, axis, result);
+  return Leaf::computed(TW_FLOAT32, shape, [=](const View &result) {
+    dequantize(numbers.tensor(), scales->tensor(), zero_points->tensor(), axis, result);
   });
 }
 

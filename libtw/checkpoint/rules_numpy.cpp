@@ -46,28 +46,29 @@ Value opaque(const Call &call) {
   return {};
 }
 
-// Decodes the array when it is first read, always into memory of its own: two arrays may well share
-// one bytes object.
+// The array is always read into memory of its own: two arrays may well share one bytes object.
 std::shared_ptr<Storage> array_storage(const Call &call, Value data, ArrayType type, int64_t size) {
   const auto check_size = [size](int64_t found) {
     if (found != size) fail_damaged("a NumPy array has ", found, " bytes, but needs ", size);
   };
   const bool encoded = data.is(Kind::Latin1);
-  const int64_t stored = std::ssize(data.text());
+  const int64_t stored = static_cast<int64_t>(data.text_size());
   // Each byte is encoded in one or two.
   check_size(encoded ? std::clamp(size, stored / 2, stored) : stored);
-  pickle::Heap &heap = call.interpreter.document.heap;
+  const Source source = call.interpreter.document.heap.source_of(data);
+  if (!encoded && !type.byte_swapped && !source.shares_memory())
+    return std::make_shared<Storage>(source);
 
   return std::make_shared<Storage>(
-      [=, source = heap.share(data.text()), whole = call.interpreter.storages.pickle] {
-        if (whole) whole->bytes();
+      Source::decoded(size, [=, pickle = call.interpreter.storages.pickle] {
+        pickle.verify();
         const std::optional<Bytes> bytes =
-            encoded ? pickle::decode_latin1(source.chars()) : copy_of(source.chars());
+            encoded ? pickle::decode_latin1(source.read().chars()) : source.copy();
         if (!bytes) fail_damaged("a NumPy array's bytes are wrongly encoded");
         check_size(bytes->size);
         if (type.byte_swapped) swap_byte_order(*bytes, type.dtype);
         return *bytes;
-      });
+      }));
 }
 
 // The data is in C order for `stored_shape`, whose dimension axes[i] is the array's dimension i.
@@ -155,7 +156,7 @@ Value text_scalar(const Call &call, const Bytes &utf32) {
 Value scalar(const Call &call) {
   const ArrayType type = array_type(call, call.arg(0));
   const Value data = call.arg(1);
-  if (!data.is_bytes() || data.text().size() >= pickle::Heap::kLongText) return opaque(call);
+  if (!data.is_bytes() || data.text_size() >= pickle::Heap::kLongText) return opaque(call);
   const bool is_text = type.code.starts_with('U');
   if (!is_text && std::ssize(data.text()) != info(type.dtype).size) return opaque(call);
   const Bytes bytes = copy_of(data.text());

@@ -59,7 +59,7 @@ Value encode(const Call &call) {
   if (!text.is(Kind::String) || !(encoding.is_text("latin1") || encoding.is_text("latin-1"))) {
     return {};
   }
-  if (text.text().size() >= Heap::kLongText) return {Kind::Latin1, text.text()};
+  if (text.text_size() >= Heap::kLongText) return text.as(Kind::Latin1);
   const std::optional<Bytes> bytes = pickle::decode_latin1(text.text());
   if (!bytes) call.malformed();
   return call.interpreter.document.heap.text(Kind::Bytes, bytes->chars());
@@ -70,7 +70,7 @@ Value bytes(const Call &call) {
   if (call.args.empty()) return {kKind, ""};
   const Value content = call.args.size() == 1 ? call.arg(0) : encode(call);
   if (!content.is_bytes()) return {};
-  return content.is(Kind::Latin1) ? content : Value(kKind, content.text());
+  return content.is(Kind::Latin1) ? content : content.as(kKind);
 }
 
 // Rewrites the record as protocol 2 would have written it: an instance of `type`.

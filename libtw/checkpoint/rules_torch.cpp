@@ -55,8 +55,8 @@ Value storage_from_bytes(const Call &call) {
   Document &document = call.interpreter.document;
   const auto bytes =
       call.arg(0).is_bytes() ? pickle::bytes_of(call.arg(0), document.heap) : std::nullopt;
-  if (!bytes || !is_torch_legacy(bytes->chars())) call.malformed();
-  document.inflate(bytes->size);  // many storages could be made of the same bytes
+  if (!bytes || !is_torch_legacy(bytes->peek(kSniffedBytes).chars())) call.malformed();
+  document.inflate(bytes->size());  // many storages could be made of the same bytes
   return meaning(read_torch_legacy(*bytes, document));
 }
 
@@ -192,7 +192,7 @@ Value device_tensor(const Call &call) {
   if (dtype == TW_DTYPE_UNKNOWN || !data->problem.empty()) return unknown_kind(call);
   return call.interpreter.document.add(
       Leaf::computed(dtype, data->layout.shape,
-                     [source = data->tensor()](const View &view) { source.read_into(view); }));
+                     [source = *data](const View &view) { source.tensor().read_into(view); }));
 }
 
 // Tensors that are not dense ----------------------------------------------------------------------

@@ -58,9 +58,9 @@ AddRun adder_for(tw_dtype dtype) {
 // Adds the values, one run of the dense dimensions after another, into a tensor of zeros.
 class Scatter {
  public:
-  Scatter(const View &dense, const Tensor &values, int sparse_dims)
+  Scatter(const View &dense, const Leaf &values, int sparse_dims)
       : dense_(dense),
-        values_(values.converted(dense.dtype)),
+        values_(values.tensor().converted(dense.dtype)),
         next_(values_.data()),
         add_(adder_for(dense.dtype)) {
     std::memset(dense.data, 0, static_cast<size_t>(dense.byte_count()));
@@ -85,8 +85,8 @@ class Scatter {
 
 class Indices {
  public:
-  explicit Indices(const Tensor &stored)
-      : tensor_(stored.converted(TW_INT64)),
+  explicit Indices(const Leaf &stored)
+      : tensor_(stored.tensor().converted(TW_INT64)),
         data_(reinterpret_cast<const int64_t *>(tensor_.data())) {}
 
   // Index number `at`, which must lie from `low` to `high`.
@@ -106,15 +106,15 @@ Dims part_of(const Dims &dims, int begin, int end) {
 }
 
 // The indices are (sparse dimensions, entries), and the values (entries, dense dimensions...).
-std::function<void(const View &)> coordinate_filler(const Dims &shape, Tensor indices,
-                                                    Tensor values) {
-  const Dims &counts = indices.layout().shape;
+std::function<void(const View &)> coordinate_filler(const Dims &shape, const Leaf &indices,
+                                                    const Leaf &values) {
+  const Dims &counts = indices.layout.shape;
   if (counts.size() != 2 || counts[0] > shape.size()) return nullptr;
   const int sparse_dims = static_cast<int>(counts[0]);
   const int64_t entries = counts[1];
   Dims expected = part_of(shape, sparse_dims, shape.size());
   expected.insert(0, entries);
-  if (values.layout().shape != expected) return nullptr;
+  if (values.layout.shape != expected) return nullptr;
   return [=](const View &dense) {
     const Indices index(indices);
     Scatter scatter(dense, values, sparse_dims);
@@ -131,10 +131,10 @@ std::function<void(const View &)> coordinate_filler(const Dims &shape, Tensor in
 // The shape is (batch..., rows, columns, dense...). The compressed indices are (batch..., lines +
 // 1), the plain ones (batch..., entries), and the values (batch..., entries, [block,] dense...).
 std::function<void(const View &)> compressed_filler(const SparseLayout &layout, const Dims &shape,
-                                                    Tensor compressed, Tensor plain,
-                                                    Tensor values) {
-  const Dims &value_shape = values.layout().shape;
-  const int batch_dims = compressed.layout().ndim() - 1;
+                                                    const Leaf &compressed, const Leaf &plain,
+                                                    const Leaf &values) {
+  const Dims &value_shape = values.layout.shape;
+  const int batch_dims = compressed.layout.ndim() - 1;
   if (batch_dims < 0 || batch_dims + 2 > shape.size() ||
       value_shape.size() != shape.size() + (layout.blocked ? 1 : -1))
     return nullptr;
@@ -152,14 +152,14 @@ std::function<void(const View &)> compressed_filler(const SparseLayout &layout, 
   };
   Dims entry_shape = layout.blocked ? Dims{entries, height, width} : Dims{entries};
   for (int dim = batch_dims + 2; dim < shape.size(); ++dim) entry_shape.push_back(shape[dim]);
-  if (compressed.layout().shape != batched({lines + 1}) ||
-      plain.layout().shape != batched({entries}) || value_shape != batched(entry_shape))
+  if (compressed.layout.shape != batched({lines + 1}) || plain.layout.shape != batched({entries}) ||
+      value_shape != batched(entry_shape))
     return nullptr;
 
   return [=, by_column = layout.by_column](const View &dense) {
     const Indices starts(compressed), index(plain);
     Scatter scatter(dense, values, batch_dims + 2);
-    const int64_t batches = dense.count() == 0 ? 0 : compressed.layout().count() / (lines + 1);
+    const int64_t batches = dense.count() == 0 ? 0 : compressed.layout.count() / (lines + 1);
     for (int64_t batch = 0; batch < batches; ++batch) {
       int64_t entry = starts.within(batch * (lines + 1), 0, 0);
       for (int64_t line = 0; line < lines; ++line) {
@@ -189,9 +189,8 @@ Leaf densified(const SparseLayout &layout, const Dims &shape, std::span<const Le
                const Document &document) {
   const Leaf &values = *parts.back();
   const View dense = c_order_view(nullptr, values.layout.dtype, shape);
-  auto fill = layout.compressed ? compressed_filler(layout, shape, parts[0]->tensor(),
-                                                    parts[1]->tensor(), values.tensor())
-                                : coordinate_filler(shape, parts[0]->tensor(), values.tensor());
+  auto fill = layout.compressed ? compressed_filler(layout, shape, *parts[0], *parts[1], values)
+                                : coordinate_filler(shape, *parts[0], values);
   const auto is_index = [](const Leaf *part) {
     return part->layout.dtype == TW_INT64 || part->layout.dtype == TW_INT32;
   };

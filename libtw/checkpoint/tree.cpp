@@ -5,6 +5,7 @@
 #include "checkpoint/cursor.h"
 #include "checkpoint/key_text.h"
 #include "checkpoint/pickle/literals.h"
+#include "core/thread_pool.h"
 
 namespace tw {
 
@@ -22,6 +23,7 @@ class Tree::Builder {
         skip_(skip) {}
 
   const tw_value *build() {
+    with_context([&] { return checkpoint_.name(); }, [&] { document_.verify_pickles(); });
     // Named tensors come first, so that an error can name its tensor, and before any long copy.
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
       const Leaf &leaf = checkpoint_.leaf(i);
@@ -29,6 +31,7 @@ class Tree::Builder {
       const std::string reason = is_unreadable(leaf) ? problem_of(leaf) : damage_to(leaf);
       if (!reason.empty()) skip_(checkpoint_.name(i), reason);
     }
+    if (!lazy_) read_storages();
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
       const Leaf &leaf = checkpoint_.leaf(i);
       if (!is_unreadable(leaf) && !by_identity_.contains(&leaf)) {
@@ -60,7 +63,7 @@ class Tree::Builder {
   std::string damage_to(const Leaf &leaf) {
     if (!document_.salvage || !skip_ || !leaf.problem.empty()) return "";
     try {
-      leaf.storage->bytes();
+      leaf.tensor().load();
       return "";
     } catch (const Error &error) {
       if (error.status() != TW_ERR_FORMAT) throw;
@@ -98,15 +101,33 @@ class Tree::Builder {
     return value;
   }
 
-  tw_value &owned(const Tensor &source) {
-    const tw_value *&storage = owned_[source.storage().get()];
-    if (!storage) {
-      source.load();
-      const Bytes bytes = source.storage()->bytes();
-      storage =
-          &with_tensor(Tensor::copy_of(c_order_view(bytes.data, TW_UINT8, {bytes.size}), TW_UINT8));
-      source.storage()->forget();
+  // Reads the storages of the named tensors, many at once.
+  void read_storages() {
+    std::vector<std::pair<size_t, Bytes *>> jobs;
+    for (size_t i = 0; i < checkpoint_.count(); ++i) {
+      const Leaf &leaf = checkpoint_.leaf(i);
+      if (is_unreadable(leaf) || in_parts(leaf)) continue;
+      const auto [place, added] = owned_.try_emplace(leaf.storage.get());
+      if (added) jobs.emplace_back(i, &place->second.bytes);
     }
+    parallel_for(std::ssize(jobs), num_threads(), [&](int64_t job) {
+      *jobs[job].second = storage_of(checkpoint_.tensor(jobs[job].first));
+    });
+  }
+
+  static Bytes storage_of(const Tensor &tensor) {
+    return tensor.with_label([&] {
+      const Bytes bytes = tensor.storage()->copy();
+      return is_aligned(bytes.data, alignof(std::max_align_t)) ? bytes : copy_of(bytes.chars());
+    });
+  }
+
+  tw_value &owned(const Tensor &source) {
+    auto &[bytes, storage] = owned_[source.storage().get()];
+    if (!bytes.data) bytes = storage_of(source);
+    if (!storage)
+      storage = &with_tensor(
+          {c_order_view(nullptr, TW_UINT8, {bytes.size}), std::make_shared<Storage>(bytes), 0});
     View layout = source.layout();
     layout.read_only = false;
     tw_value &value =
@@ -131,7 +152,6 @@ class Tree::Builder {
                            : value.has_node()       ? static_cast<const void *>(&value.node())
                                                     : nullptr;
     if (value.kind() >= Kind::BigInt && value.kind() <= Kind::Latin1 && !value.text().empty()) {
-      document_.verify_source_of(value);
       // The same characters may stand both for text and for bytes.
       const tw_value *&known = (value.is_text()             ? texts_
                                 : value.is(Kind::ByteArray) ? by_identity_
@@ -225,6 +245,11 @@ class Tree::Builder {
                        content(TW_VALUE_DICT, object.entries.values())});
   }
 
+  struct OwnedStorage {
+    Bytes bytes;
+    const tw_value *value = nullptr;
+  };
+
   Tree &tree_;
   const Checkpoint &checkpoint_;
   const Document &document_;
@@ -232,7 +257,7 @@ class Tree::Builder {
   const bool lazy_, parts_;
   const Skip &skip_;
   std::unordered_map<const void *, const tw_value *> by_identity_, texts_, bytes_;
-  std::unordered_map<const Storage *, const tw_value *> owned_;
+  std::unordered_map<const Storage *, OwnedStorage> owned_;
   std::unordered_map<const Leaf *, std::string> damaged_;
   std::vector<std::pair<tw_value *, Value>> unfilled_;
 };

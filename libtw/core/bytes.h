@@ -14,13 +14,9 @@ struct Bytes {
   std::shared_ptr<const void> owner;
   std::byte *data = nullptr;
   int64_t size = 0;
-  // For a file's writable mapping: the same bytes as the file has them, whatever is written here.
-  const std::byte *original = nullptr;
 
   // The caller has checked the range.
-  Bytes slice(int64_t offset, int64_t count) const {
-    return {owner, data + offset, count, original ? original + offset : nullptr};
-  }
+  Bytes slice(int64_t offset, int64_t count) const { return {owner, data + offset, count}; }
   std::string_view chars() const {
     return {reinterpret_cast<const char *>(data), static_cast<size_t>(size)};
   }

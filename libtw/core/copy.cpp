@@ -175,13 +175,17 @@ class TiledCopy {
 
 }  // namespace
 
-void copy(const View &source, const View &destination, int max_threads) {
+void check_copyable(const View &source, const View &destination) {
   if (source.shape != destination.shape) {
     fail(TW_ERR_SHAPE, "can't copy ", source, " into ", destination, ": the shapes differ");
   }
   check_convertible(source.dtype, destination.dtype);
-  check_readable(source, "the source");
   check_writable(destination, "the destination");
+}
+
+void copy(const View &source, const View &destination, int max_threads) {
+  check_readable(source, "the source");
+  check_copyable(source, destination);
   if (source.count() == 0) return;
   if (!may_overlap(source, destination)) return TiledCopy(source, destination).run(max_threads);
 

@@ -4,15 +4,10 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "core/bytes.h"
-
 namespace tw::os {
-
-// A file's bytes, writable without changing the file: mapped if `map` is set and that is possible,
-// and else read.
-Bytes load_file(const char *path, bool map);
 
 // Throws TW_ERR_IO, with `action` and the text for the errno `code`.
 [[noreturn]] void fail_with(int code, std::string_view action);

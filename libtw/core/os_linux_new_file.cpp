@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/bytes.h"
 #include "core/error.h"
 #include "core/new_file.h"
 #include "core/os.h"

@@ -3,62 +3,121 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/arithmetic.h"
 #include "core/error.h"
 
 namespace tw {
+namespace {
+
+constexpr int64_t kBlock = 64 << 10;
+
+}  // namespace
+
+Storage::Hold::Hold(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {
+  ++storage_->holds_;
+}
+
+Storage::Hold::~Hold() {
+  if (!storage_ || --storage_->holds_ > 0) return;
+  const std::lock_guard lock(storage_->mutex_);
+  if (storage_->holds_ == 0) storage_->unload();
+}
 
 std::shared_ptr<Storage> Storage::unreadable(tw_status status, std::string why) {
   return std::make_shared<Storage>(
-      [status, why = std::move(why)]() -> Bytes { throw Error(status, why); });
+      Source::decoded(0, [status, why = std::move(why)]() -> Bytes { throw Error(status, why); }));
 }
 
-std::shared_ptr<Storage> Storage::part_of(std::shared_ptr<Storage> whole, int64_t offset,
-                                          int64_t size) {
-  const auto load = [=] { return whole->unverified_bytes().slice(offset, size); };
-  auto part = std::make_shared<Storage>(load, [whole](std::string_view) { whole->bytes(); });
-  part->whole_ = std::move(whole);
-  return part;
+void Storage::require_alignment(int64_t alignment) {
+  alignment_ = std::max(alignment_, static_cast<int32_t>(alignment));
 }
 
-void Storage::require_alignment(int64_t alignment) { alignment_ = std::max(alignment_, alignment); }
-
-void Storage::load_locked() {
-  if (!loaded_) bytes_ = load_();
-  loaded_ = true;
-}
-
-void Storage::verify_locked() {
-  if (!verify_) return;
-  // Whoever has the address may have written there.
-  const std::byte *start = exposed_ && bytes_.original ? bytes_.original : bytes_.data;
-  verify_({reinterpret_cast<const char *>(start), static_cast<size_t>(bytes_.size)});
-  verify_ = nullptr;
-}
-
-Bytes Storage::bytes() {
-  const std::lock_guard lock(mutex_);
-  load_locked();
-  verify_locked();
-  return bytes_;
-}
-
-Bytes Storage::unverified_bytes() {
-  const std::lock_guard lock(mutex_);
-  load_locked();
-  return bytes_;
-}
-
-std::byte *Storage::aligned_data() {
-  const std::lock_guard lock(mutex_);
-  load_locked();
-  const bool aligned = is_aligned(bytes_.data, alignment_);
-  if (!aligned || !bytes_.original) verify_locked();
-  if (!aligned) bytes_ = copy_of(bytes_.chars());
-  exposed_ = true;
-  if (whole_ && aligned) {
-    const std::lock_guard whole_lock(whole_->mutex_);
-    whole_->exposed_ = true;
+// A loop over many small views of one storage, each dropped before the next, must not read all of
+// it for each. So a storage that is wanted again for a small part reads only the blocks of that
+// part, or if it has to be decoded whole, stays.
+void Storage::load(int64_t offset, int64_t size) {
+  if (!loaded_) {
+    const bool piecemeal = was_unloaded_ && size < source_.size() / 2;
+    if (piecemeal && source_.access() == Access::Random) {
+      bytes_ = allocate(source_.size());
+      missing_.assign(static_cast<size_t>(ceil_div(source_.size(), kBlock)), true);
+    } else {
+      bytes_ = source_.read();
+      permanent_ = piecemeal;
+    }
+    loaded_ = true;
   }
+  if (!missing_.empty()) load_blocks(offset, size);
+  release_source();
+}
+
+void Storage::load_blocks(int64_t offset, int64_t size) {
+  const auto last = missing_.begin() + ceil_div(offset + size, kBlock);
+  for (auto run = missing_.begin() + offset / kBlock; (run = std::find(run, last, true)) != last;) {
+    const auto run_end = std::find(run, last, false);
+    const int64_t begin = (run - missing_.begin()) * kBlock,
+                  end = std::min((run_end - missing_.begin()) * kBlock, bytes_.size);
+    std::byte *next = bytes_.data + begin;
+    source_.slice(begin, end - begin).stream([&](const Bytes &piece) {
+      next = std::copy_n(piece.data, piece.size, next);
+    });
+    std::fill(run, run_end, false);
+  }
+}
+
+void Storage::unload() {
+  if (!loaded_ || permanent_) return;
+  loaded_ = exposed_ = false;
+  was_unloaded_ = true;
+  bytes_ = {};
+  missing_ = {};
+}
+
+void Storage::release_source() {
+  if (!outlives_checkpoint_ || !exposed_ || !missing_.empty() || source_.shares_memory()) return;
+  permanent_ = true;
+  source_ = {};
+}
+
+void Storage::check(int64_t offset, int64_t size) {
+  const std::lock_guard lock(mutex_);
+  if (source_.access() == Access::Sequential) return load(offset, size);
+  source_.verify();
+}
+
+Bytes Storage::read(int64_t offset, int64_t size) {
+  std::unique_lock lock(mutex_);
+  if (!loaded_ && source_.access() != Access::Sequential) {
+    const Source part = source_.slice(offset, size);
+    lock.unlock();
+    return part.read();
+  }
+  if (source_.access() == Access::Mapping) source_.verify();
+  load(offset, size);
+  return bytes_.slice(offset, size);
+}
+
+std::optional<Source> Storage::unread(int64_t offset, int64_t size) {
+  const std::lock_guard lock(mutex_);
+  if (loaded_ || source_.shares_memory()) return std::nullopt;
+  return source_.slice(offset, size);
+}
+
+std::byte *Storage::expose(int64_t offset, int64_t size) {
+  const std::lock_guard lock(mutex_);
+  if (!loaded_ && source_.access() == Access::Mapping) {
+    bytes_ = source_.unverified();
+    loaded_ = true;
+  }
+  load(offset, size);
+  if (!exposed_ && !is_aligned(bytes_.data, alignment_)) {
+    source_.verify();
+    bytes_ = copy_of(bytes_.chars());
+  }
+  exposed_ = true;
+  // A write to shared memory can't be taken back.
+  permanent_ = permanent_ || source_.shares_memory();
+  release_source();
   return bytes_.data;
 }
 
@@ -67,12 +126,27 @@ const std::byte *Storage::exposed_data() {
   return exposed_ ? bytes_.data : nullptr;
 }
 
+int64_t Storage::size() {
+  const std::lock_guard lock(mutex_);
+  return loaded_ ? bytes_.size : source_.size();
+}
+
+Bytes Storage::copy() {
+  const int64_t whole = size();
+  const std::optional<Source> source = unread(0, whole);
+  return source ? source->read() : copy_of(read(0, whole).chars());
+}
+
 void Storage::forget() {
   const std::lock_guard lock(mutex_);
-  if (exposed_ || !loaded_ || std::exchange(forgotten_, true)) return;
-  bytes_ = {};
-  loaded_ = false;
-  if (whole_) whole_->forget();
+  if (!exposed_) unload();
+}
+
+void Storage::outlive_checkpoint() {
+  if (holds_ == 0) return;
+  const std::lock_guard lock(mutex_);
+  outlives_checkpoint_ = true;
+  release_source();
 }
 
 }  // namespace tw

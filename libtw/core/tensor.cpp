@@ -34,7 +34,7 @@ Tensor Tensor::copy_of(const View &source, tw_dtype dtype) {
 }
 
 Tensor Tensor::with_layout(View layout) const {
-  Tensor result(std::move(layout), storage_, offset_);
+  Tensor result(std::move(layout), storage(), offset_);
   result.origin_ = origin_;
   return result;
 }
@@ -43,32 +43,33 @@ std::string Tensor::label() const {
   return origin_ ? concat(origin_->file, ": tensor ", quote(origin_->name)) : "";
 }
 
-std::byte *Tensor::start_in(std::byte *storage_start) const {
-  return layout_.count() == 0 ? storage_start : storage_start + offset_;
+std::pair<int64_t, int64_t> Tensor::byte_range() const {
+  if (layout_.count() == 0) return {0, 0};
+  const Extent extent = extent_of(layout_);
+  return {offset_ + extent.begin.value(), (extent.end - extent.begin).value()};
 }
 
-View Tensor::view_at(std::byte *data) const {
+View Tensor::view_within(const Bytes &range) const {
   View view = layout_;
-  view.data = data;
+  view.data = range.data - extent_of(layout_).begin.value();
   return view;
 }
 
 void Tensor::load() const {
-  with_context([&] { return label(); }, [&] { storage_->bytes(); });
+  const auto range = byte_range();
+  with_label([&] { storage_->check(range.first, range.second); });
 }
 
 std::byte *Tensor::data() const {
-  return with_context([&] { return label(); }, [&] { return start_in(storage_->aligned_data()); });
+  const auto range = byte_range();
+  std::byte *const start = with_label([&] { return storage_->expose(range.first, range.second); });
+  return layout_.count() == 0 ? start : start + offset_;
 }
 
-View Tensor::view() const { return view_at(data()); }
-
-void Tensor::read_into(const View &destination) const {
-  with_elements([&](const View &source) { copy(source, destination); });
-}
-
-Tensor Tensor::converted(tw_dtype dtype) const {
-  return with_elements([&](const View &source) { return copy_of(source, dtype); });
+View Tensor::view() const {
+  View view = layout_;
+  view.data = data();
+  return view;
 }
 
 int Tensor::checked_dim(int64_t dim) const {

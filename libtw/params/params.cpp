@@ -50,9 +50,7 @@ void Params::load(const Checkpoint &checkpoint,
   }
   std::list<Entry> loaded;
   for (size_t i = 0; i < sources.size(); ++i) {
-    const Tensor tensor = checkpoint.tensor(sources[i]);
-    loaded.push_back({std::string(names[i]), tensor.converted(dtype_)});
-    tensor.storage()->forget();
+    loaded.push_back({std::string(names[i]), checkpoint.tensor(sources[i]).converted(dtype_)});
   }
   merge(std::move(loaded));
 }

@@ -5,10 +5,12 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from itertools import repeat, starmap
 from types import MappingProxyType
 from typing import IO, Any, NoReturn, Self, TypeAlias, TypedDict, Unpack
 
 from tw import _arrays, _glue
+from tw._callbacks import Callbacks
 from tw._errors import InvalidTypeError, InvalidValueError, NotFoundError, warn
 from tw._ffi import ffi, lib
 from tw._native import CData, Text, address, c_path, call, create, decode, integer, options, strings
@@ -19,6 +21,7 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO
 
 
 _PATHS = (str, os.PathLike)
+_READING = {None: 0, True: lib.TW_OPEN_MMAP, False: lib.TW_OPEN_NO_MMAP}
 
 
 class Checkpoint(Mapping[str, Tensor]):
@@ -52,7 +55,7 @@ class Checkpoint(Mapping[str, Tensor]):
         return handle
 
     def close(self) -> None:
-        """Let go of the file, which is unmapped once its tensors are gone too."""
+        """Let go of the file, which is closed once its tensors are read or gone too."""
         self._open_handle = None
 
     def __enter__(self) -> Self:
@@ -160,6 +163,12 @@ class Checkpoint(Mapping[str, Tensor]):
         return f"<tw.Checkpoint {self._name!r}: {state}>"
 
 
+def _giving_up(tensors: list[Tensor]) -> Iterator[Tensor]:
+    """Iterate without keeping the tensors already given, so that their memory can be freed."""
+    tensors.reverse()
+    return starmap(tensors.pop, repeat((), len(tensors)))
+
+
 class _Values(ValuesView[Tensor]):
     """Fetches the tensors in one call."""
 
@@ -167,7 +176,7 @@ class _Values(ValuesView[Tensor]):
 
     def __iter__(self) -> Iterator[Tensor]:
         handle = self._mapping._handle
-        return iter(_glue.tensors(address(handle), Tensor))
+        return _giving_up(_glue.tensors(address(handle), Tensor))
 
 
 class _Items(ItemsView[str, Tensor]):
@@ -178,7 +187,7 @@ class _Items(ItemsView[str, Tensor]):
     def __iter__(self) -> Iterator[tuple[str, Tensor]]:
         handle = self._mapping._handle
         at = address(handle)
-        return zip(_glue.names(at), _glue.tensors(at, Tensor), strict=True)
+        return zip(_glue.names(at), _giving_up(_glue.tensors(at, Tensor)), strict=True)
 
 
 def scalar_of(scalar: CData) -> Scalar:
@@ -210,34 +219,37 @@ class Limits(TypedDict, total=False):
 
 
 def open(
-    source: Source, *, mmap: bool = True, salvage: bool = False, **limits: Unpack[Limits]
+    source: Source, *, mmap: bool | None = None, salvage: bool = False, **limits: Unpack[Limits]
 ) -> Checkpoint:
     """Open a checkpoint of any format, without running anything in it.
 
     ``source`` is the path of a file, a folder or a sharded model's index; or a file's bytes, which
     are used in place and give read-only tensors; or a binary file object, which is read to its end.
 
-    A path is mapped, so nothing is read until it is used. If the file is then overwritten in place,
-    as ``torch.save`` does, using its tensors can crash the process; ``mmap=False`` reads it into
-    memory instead. Writes to tensors never reach the file.
+    Of a path, only the index is read. A storage is read and checked when it is first used, and is
+    freed with its last tensor. That is an error if the file has been rewritten in place or cut by
+    then. Writes to tensors never reach the file.
+
+    ``mmap=False`` reads the whole file at once. ``mmap=True`` maps it, and uses elements where they
+    lie, unchecked: rewriting the file in place can then change them, or crash the process.
 
     ``salvage`` opens a file whose save was cut short. The tensors that are lost raise when read.
     """
-    settings = ffi.NULL if mmap and not salvage and not limits else _settings(mmap, salvage, limits)
-    if isinstance(source, _PATHS):
-        try:
-            handle = create("tw_checkpoint", lib.tw_checkpoint_open, c_path(source), settings)
-        except OSError as error:
-            error.filename = os.fspath(source)
-            raise
-        return Checkpoint._adopt(handle, os.fsdecode(source))
-    return _open_memory(source, settings or options("tw_open_options"))
-
-
-def _settings(mmap: bool, salvage: bool, limits: Limits) -> CData:
+    flags = _READING[mmap if mmap is None else bool(mmap)]
+    flags |= lib.TW_OPEN_SALVAGE if salvage else 0
     fields = {name: _limit(name, value) for name, value in limits.items()}
-    flags = (0 if mmap else lib.TW_OPEN_NO_MMAP) | (lib.TW_OPEN_SALVAGE if salvage else 0)
-    return options("tw_open_options", flags=flags, **fields)
+    if not isinstance(source, _PATHS):
+        return _open_memory(source, options("tw_open_options", flags=flags, **fields))
+
+    # Any call back into Python runs its signal handlers, so that Ctrl-C ends the wait for a pipe.
+    callbacks, out = Callbacks(progress=lambda done, total: None), ffi.new("tw_checkpoint **")
+    settings = options("tw_open_options", flags=flags, **fields, **callbacks.fields)
+    try:
+        callbacks.call(lib.tw_checkpoint_open, c_path(source), settings, out)
+    except OSError as error:
+        error.filename = os.fspath(source)
+        raise
+    return Checkpoint._adopt(out[0], os.fsdecode(source))
 
 
 def _limit(name: str, value: Any) -> int:

@@ -23,23 +23,18 @@ class Archive {
 
   virtual int64_t size(size_t member) const = 0;
 
-  // A new storage that reads the member when it is needed. It may outlast the archive.
-  virtual std::shared_ptr<Storage> open(size_t member) const = 0;
+  // It may outlast the archive.
+  virtual Source open(size_t member) const = 0;
 
-  // At least the first `count` bytes, or all that there are, unverified.
-  virtual Bytes start_of(size_t member, int64_t /*count*/) const {
-    return open(member)->unverified_bytes();
-  }
-
-  Bytes read(size_t member) const { return open(member)->bytes(); }
+  Bytes read(size_t member) const { return open(member).read(); }
 
  protected:
   NameTable names_;
 };
 
 // Each registers its checksums, and what it may inflate, with the document.
-std::shared_ptr<Archive> open_zip(const Bytes &file, Document &document);
-std::shared_ptr<Archive> open_tar(const Bytes &file);
+std::shared_ptr<Archive> open_zip(const Source &file, Document &document);
+std::shared_ptr<Archive> open_tar(const Source &file);
 
 // The files in a folder and in its `data` folder, which is all of an unzipped checkpoint.
 std::shared_ptr<Archive> open_unzipped(const std::string &folder, Document &document);

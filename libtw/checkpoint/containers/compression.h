@@ -1,20 +1,46 @@
 // Deflate and gzip, through zlib.
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string_view>
 
 #include "checkpoint/document.h"
 
+struct z_stream_s;
+
 namespace tw {
 
-// The first `size` bytes of a raw deflate stream, if it is sound so far. With `whole`, it must also
-// end there.
-std::optional<Bytes> inflate_raw(std::string_view stream, int64_t size, bool whole);
+// Inflates a source from its start, which it reads a piece at a time and doesn't verify.
+class Inflater {
+ public:
+  enum class Wrapping { None, Gzip };
+  enum class State { Going, Ended, CutShort, Broken };
+
+  Inflater(Source input, Wrapping wrapping);
+  ~Inflater();
+
+  // Returns how much of `out` it filled, which is all of it while the state is Going.
+  int64_t fill(const Bytes &out);
+  State state() const { return state_; }
+
+  // The input after what has been inflated, and starting there on another stream.
+  Source rest() const;
+  void restart();
+
+ private:
+  const Source input_;
+  const std::unique_ptr<z_stream_s> zlib_;
+  Bytes window_;          // the last piece of the input that was read
+  int64_t position_ = 0;  // where that piece ends
+  State state_ = State::Going;
+};
+
+// False if no deflate stream of `stored` bytes is that large when it is inflated.
+bool could_inflate_to(int64_t stored, int64_t size);
 
 bool is_gzip(std::string_view start);
 
 // The content of a gzip file, checked, within the document's limit on inflation.
-Bytes gunzip(std::string_view file, Document &document);
+Bytes gunzip(const Source &file, Document &document);
 
 }  // namespace tw

@@ -3,6 +3,7 @@
 
 #include "checkpoint/containers/archive.h"
 #include "checkpoint/cursor.h"
+#include "checkpoint/source_cursor.h"
 #include "core/arithmetic.h"
 
 namespace tw {
@@ -37,19 +38,19 @@ std::optional<std::string_view> extended_field(std::string_view header, std::str
 
 class Tar : public Archive {
  public:
-  explicit Tar(const Bytes &file) {
-    std::string_view extended, long_name;  // each applies to the next member
+  explicit Tar(const Source &file) {
+    std::string extended, long_name;  // each applies to the next member
     // A block of zeros ends it. Without that, it may have been cut between members.
-    for (Cursor cursor(file.chars(), "the tar");;) {
-      const std::string_view header = cursor.take(kBlock);
+    for (SourceCursor cursor(file, "the tar");;) {
+      const std::string block(cursor.take(kBlock));
+      const std::string_view header = block;
       if (header[0] == '\0') break;
       if (!is_tar(header)) fail_damaged("a header in the tar is broken");
       const auto extended_size = extended_field(extended, "size");
       const int64_t size =
           extended_size ? number_in(*extended_size, 10) : size_field(header.substr(124, 12));
-      const int64_t start = cursor.position();
-      const std::string_view content = cursor.take(size);
-      cursor.take(round_up(size, kBlock) - size);
+      const Source content = cursor.skip(size);
+      cursor.skip(round_up(size, kBlock) - size);
 
       const char type = header[156];
       if (type == '0' || type == '\0') {
@@ -59,24 +60,21 @@ class Tar : public Archive {
             concat(prefix, prefix.empty() ? "" : "/", text_field(header.substr(0, 100)));
         std::string_view name =
             extended_field(extended, "path")
-                .value_or(long_name.empty() ? std::string_view(own) : long_name);
+                .value_or(long_name.empty() ? std::string_view(own) : std::string_view(long_name));
         if (name.starts_with("./")) name.remove_prefix(2);
         const auto [index, added] = names_.insert(name);
-        (added ? members_.emplace_back() : members_[index]) = file.slice(start, size);
+        (added ? members_.emplace_back() : members_[index]) = content;
       }
-      extended = type == 'x' ? content : "";
-      long_name = type == 'L' ? text_field(content) : "";
+      extended = type == 'x' ? content.peek(size).chars() : "";
+      long_name = type == 'L' ? text_field(content.peek(size).chars()) : "";
     }
   }
 
-  int64_t size(size_t member) const override { return members_[member].size; }
-
-  std::shared_ptr<Storage> open(size_t member) const override {
-    return std::make_shared<Storage>([bytes = members_[member]] { return bytes; });
-  }
+  int64_t size(size_t member) const override { return members_[member].size(); }
+  Source open(size_t member) const override { return members_[member]; }
 
  private:
-  std::vector<Bytes> members_;
+  std::vector<Source> members_;
 };
 
 }  // namespace
@@ -85,6 +83,6 @@ bool is_tar(std::string_view start) {
   return start.size() >= 262 && start.substr(257, 5) == "ustar";
 }
 
-std::shared_ptr<Archive> open_tar(const Bytes &file) { return std::make_shared<Tar>(file); }
+std::shared_ptr<Archive> open_tar(const Source &file) { return std::make_shared<Tar>(file); }
 
 }  // namespace tw

@@ -24,7 +24,7 @@ struct Entry {
   std::vector<Chunk> chunks{};
 };
 
-using Pieces = std::vector<std::pair<Dims, Tensor>>;
+using Pieces = std::vector<std::pair<Dims, Leaf>>;
 
 View part_of(View whole, const Dims &offsets, const Dims &shape) {
   for (int dim = 0; dim < whole.ndim(); ++dim)
@@ -43,8 +43,8 @@ void assemble(const Pieces &pieces, const View &whole) {
   std::fill_n(covered.data, covered.count(), std::byte{0});
   std::byte yes{1};
   for (const auto &[offsets, piece] : pieces) {
-    const Dims &shape = piece.layout().shape;
-    piece.read_into(part_of(whole, offsets, shape));
+    const Dims &shape = piece.layout.shape;
+    piece.tensor().read_into(part_of(whole, offsets, shape));
     copy({&yes, TW_BOOL, shape, Dims::filled(shape.size(), 0)}, part_of(covered, offsets, shape));
   }
   if (std::ranges::count(std::span(covered.data, covered.count()), std::byte{0}) > 0) {
@@ -84,7 +84,7 @@ Value tensor_of(const Entry &entry, const Dims &shape, Document &document) {
     if (leaf->layout.shape == shape) return content;
     if (leaf->layout.dtype != whole.dtype) fail_incomplete(entry.name);
     covered = std::min(covered + leaf->layout.count(), whole.count());
-    pieces.emplace_back(offsets, leaf->tensor());
+    pieces.emplace_back(offsets, *leaf);
   }
   if (covered < whole.count()) fail_incomplete(entry.name);
   if (whole.dtype == TW_DTYPE_UNKNOWN) return unreadable("libtw doesn't know its dtype");
@@ -142,7 +142,7 @@ class Reader {
  public:
   Reader(const std::string &folder, Document &document) : folder_(folder), document_(document) {}
 
-  void add_metadata(const Bytes &file) {
+  void add_metadata(const Source &file) {
     const Value metadata = read_plain_pickle(file, document_);
     const std::optional<Values> described = mapping_of(lookup(metadata, "state_dict_metadata")),
                                 places = mapping_of(lookup(metadata, "storage_data"));
@@ -196,12 +196,12 @@ class Reader {
     }
     if (!sequence_of(lookup(place, "transform_descriptors")).value_or(Values()).empty()) return {};
     const auto [number, added] = file_names_.insert(name.text());
-    if (added) files_.push_back(load_indexed_file(folder_, name.text(), document_));
-    if (is_safetensors(files_[number].chars())) return {};
+    if (added) files_.push_back(open_indexed_file(folder_, name.text(), document_));
+    if (is_safetensors(files_[number].peek(kSniffedBytes).chars())) return {};
     return with_context(
         [&] { return quote(name.text()); },
         [&, &file = files_[number]] {
-          if (length.integer() > file.size - offset.integer())
+          if (length.integer() > file.size() - offset.integer())
             fail_truncated("it ends inside a chunk");
           document_.inflate(length.integer());  // many chunks could name the same bytes
           return read_bytes(file.slice(offset.integer(), length.integer()), document_).root;
@@ -212,7 +212,7 @@ class Reader {
   Document &document_;
   NameTable names_, file_names_;
   std::vector<Entry> entries_;
-  std::vector<Bytes> files_;
+  std::vector<Source> files_;
 };
 
 }  // namespace
@@ -222,7 +222,7 @@ Value read_distributed(const std::vector<std::string> &metadata_files, const std
   // Ranks that saved without talking to each other each wrote a file of their own.
   Reader reader(folder, document);
   for (const std::string &name : metadata_files)
-    reader.add_metadata(load_indexed_file(folder, name, document));
+    reader.add_metadata(open_indexed_file(folder, name, document));
   return reader.result();
 }
 

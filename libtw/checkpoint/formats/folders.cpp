@@ -63,7 +63,7 @@ void check_not_a_shard(std::string_view name) {
   }
 }
 
-Content read_file(const std::string &path, const Bytes &file, Document &document) {
+Content read_file(const std::string &path, const Source &file, Document &document) {
   const size_t name_start = path.rfind('/') + 1;
   const std::string folder = name_start == 0 ? "./" : path.substr(0, name_start),
                     name = path.substr(name_start);
@@ -72,8 +72,9 @@ Content read_file(const std::string &path, const Bytes &file, Document &document
   if (name.ends_with(".distcp"))
     fail(TW_ERR_FORMAT, "this is one rank's part of a distributed checkpoint; open its folder");
   if (name == ".metadata") return {"torch-distributed", read_distributed({name}, folder, document)};
+  const Bytes start = file.peek(kSniffedBytes);
   if (name.ends_with(".index.json") ||
-      (!is_safetensors(file.chars()) && is_json_object(file.chars())))
+      (!is_safetensors(start.chars()) && is_json_object(start.chars())))
     return {"sharded", read_sharded(file, folder, document)};
   return read_bytes(file, document);
 }
@@ -92,7 +93,7 @@ Content read_folder(const std::string &folder, Document &document) {
     check_not_a_shard(*name);
     return with_context(
         [&] { return quote(*name); },
-        [&] { return read_file(folder + *name, document.load_file(folder + *name), document); });
+        [&] { return read_file(folder + *name, document.open_file(folder + *name), document); });
   }
   Names unzipped;
   std::ranges::copy_if(names, std::back_inserter(unzipped), [&](const std::string &name) {
@@ -110,7 +111,7 @@ Content read_folder(const std::string &folder, Document &document) {
 
 }  // namespace
 
-Bytes load_indexed_file(const std::string &folder, std::string_view name, Document &document) {
+Source open_indexed_file(const std::string &folder, std::string_view name, Document &document) {
   if (name.starts_with('/') || concat("/", name, "/").find("/../") != name.npos ||
       name.find('\0') != name.npos) {
     fail(TW_ERR_FORMAT, "its index names ", quote(name),
@@ -121,14 +122,14 @@ Bytes load_indexed_file(const std::string &folder, std::string_view name, Docume
     throw Error(TW_ERR_IO,
                 concat("the shard ", quote(name), " is missing; copy or download it too"), ENOENT);
   }
-  return with_context([&] { return quote(name); }, [&] { return document.load_file(path); });
+  return with_context([&] { return quote(name); }, [&] { return document.open_file(path); });
 }
 
 Content read_path(const std::string &path, Document &document) {
   // Asking first would cost every file another walk of its path.
-  Bytes file;
+  Source file;
   try {
-    file = document.load_file(path);
+    file = document.open_file(path, os::File::Role::Whole);
   } catch (const Error &error) {
     if (error.os_error() != EISDIR) throw;
     return read_folder(path + '/', document);

@@ -71,13 +71,13 @@ const char *verdict_on(std::string_view start) {
 
 }  // namespace
 
-void refuse_foreign_file(std::string_view file) {
-  if (file.empty()) {
+void refuse_foreign_file(std::string_view start) {
+  if (start.empty()) {
     fail(TW_ERR_FORMAT,
          "the file is empty (0 bytes); the save or the download didn't finish, so repeat it");
   }
-  if ("PK\3\4"sv.starts_with(file)) fail_truncated("it ends inside the zip's first header");
-  fail(TW_ERR_FORMAT, "this is ", verdict_on(file.substr(0, 512)));
+  if ("PK\3\4"sv.starts_with(start)) fail_truncated("it ends inside the zip's first header");
+  fail(TW_ERR_FORMAT, "this is ", verdict_on(start));
 }
 
 }  // namespace tw

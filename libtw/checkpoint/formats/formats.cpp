@@ -11,20 +11,19 @@ namespace tw {
 namespace {
 
 constexpr int kFileNesting = 8;  // the weight of a file within a file
-constexpr int64_t kSniffedBytes = 512;
 
 bool has_protocol_mark(std::string_view start) {
   return start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
 // Protocols 0 and 1 have no mark. A container or an object starts with one of these opcodes.
-bool is_unmarked_pickle(const Bytes &file, const Limits &limits) {
-  if (file.size == 0 || std::string_view("(c]}").find(file.chars()[0]) == std::string_view::npos)
-    return false;
+bool is_unmarked_pickle(const Source &file, std::string_view start, const Limits &limits) {
+  if (start.find_first_of("(c]}") != 0) return false;
   try {
     pickle::Heap scratch(limits.max_index_bytes);
     return pickle::decode(file, scratch, limits).root.has_node();
   } catch (const Error &error) {
+    if (error.status() == TW_ERR_IO) throw;
     return error.status() == TW_ERR_LIMIT;
   }
 }
@@ -42,7 +41,7 @@ Content read_packed_files(const Archive &archive, Document &document) {
       fail(TW_ERR_UNSUPPORTED,
            "this is an archive of a distributed checkpoint; unpack it, and open the folder");
     }
-    const Bytes start = archive.start_of(member, kSniffedBytes);
+    const Bytes start = archive.open(member).peek(kSniffedBytes);
     if (looks_like_checkpoint(start.chars())) {
       found.push_back(member);
     } else if (has_protocol_mark(start.chars()) || is_tar(start.chars()) ||
@@ -62,7 +61,7 @@ Content read_packed_files(const Archive &archive, Document &document) {
   }
   const auto read = [&](size_t member) {
     return with_context([&] { return quote(archive.name(member)); },
-                        [&] { return read_bytes(archive.read(member), document); });
+                        [&] { return read_bytes(archive.open(member), document); });
   };
   if (found.size() == 1) return read(found[0]);
   const Value root = document.heap.container(Kind::Dict);
@@ -85,29 +84,33 @@ Content read_archive(const Archive &archive, Document &document) {
 
 }  // namespace
 
-Value read_plain_pickle(const Bytes &file, Document &document) {
+Value read_plain_pickle(const Source &file, Document &document) {
   const size_t first_object = document.heap.objects().size();
   const pickle::Decoded decoded = pickle::decode(file, document.heap, document.limits);
-  if (decoded.size < file.size) {
-    document.warn(concat("only the first pickle was read, and the ", file.size - decoded.size,
+  if (decoded.size < file.size()) {
+    document.warn(concat("only the first pickle was read, and the ", file.size() - decoded.size,
                          " bytes after it were ignored"));
   }
   Interpreter(document, {}).run(first_object);
   return decoded.root;
 }
 
-Content read_bytes(const Bytes &file, Document &document) {
+Content read_bytes(const Source &given, Document &document) {
   const Nested nested(document, kFileNesting);
-  const std::string_view start = file.chars();
+  // A file inside a zip is verified before its index is trusted.
+  const Source file = given.with_random_access();
+  file.verify();
+  const Bytes front = file.peek(kSniffedBytes);
+  const std::string_view start = front.chars();
   // safetensors comes first, since it starts with a size, which may look like any other mark.
   if (is_safetensors(start)) return {"safetensors", read_safetensors(file, document)};
   if (is_zip(start)) return read_archive(*open_zip(file, document), document);
   if (is_torch_legacy(start)) return {"torch-legacy", read_torch_legacy(file, document)};
   if (is_npy(start)) return {"npy", read_npy(file, document)};
-  if (is_gzip(start)) return read_bytes(gunzip(start, document), document);
+  if (is_gzip(start)) return read_bytes(Source(gunzip(file, document)), document);
   if (has_protocol_mark(start)) return {"pickle", read_plain_pickle(file, document)};
   if (is_tar(start)) return read_archive(*open_tar(file), document);
-  if (is_unmarked_pickle(file, document.limits))
+  if (is_unmarked_pickle(file, start, document.limits))
     return {"pickle", read_plain_pickle(file, document)};
   refuse_foreign_file(start);
 }

@@ -10,6 +10,9 @@ namespace tw {
 
 inline constexpr std::string_view kLost = "it was lost when the save was cut short";
 
+// The functions below that take the `start` of a file need this much of it.
+inline constexpr int64_t kSniffedBytes = 512;
+
 struct Content {
   const char *format;
   Value root;
@@ -18,7 +21,7 @@ struct Content {
 // These two tell the format from the content. A path may also be a folder or a sharded model's
 // index.
 Content read_path(const std::string &path, Document &document);
-Content read_bytes(const Bytes &file, Document &document);
+Content read_bytes(const Source &file, Document &document);
 
 // The member that is a torch.save's pickle, if the archive has one.
 std::optional<size_t> find_torch_pickle(const Archive &archive, Document &document);
@@ -28,7 +31,7 @@ Value read_torch_archive(const Archive &archive, size_t pickle, Document &docume
 bool is_big_endian(const Archive &archive, std::string_view folder);
 
 bool is_torch_legacy(std::string_view start);
-Value read_torch_legacy(const Bytes &file, Document &document);
+Value read_torch_legacy(const Source &file, Document &document);
 
 // Each gives nothing for an archive of another kind.
 std::optional<Value> read_torch_tar(const Archive &archive, Document &document);
@@ -36,22 +39,22 @@ std::optional<Value> read_torch_export(const Archive &archive, Document &documen
 std::optional<Value> read_npz(const Archive &archive, Document &document);
 
 bool is_npy(std::string_view start);
-Value read_npy(const Bytes &file, Document &document);
+Value read_npy(const Source &file, Document &document);
 
 bool is_safetensors(std::string_view start);
-Value read_safetensors(const Bytes &file, Document &document);
+Value read_safetensors(const Source &file, Document &document);
 
-Value read_plain_pickle(const Bytes &file, Document &document);
+Value read_plain_pickle(const Source &file, Document &document);
 
 // `folder` ends in '/'.
-Value read_sharded(const Bytes &index, const std::string &folder, Document &document);
+Value read_sharded(const Source &index, const std::string &folder, Document &document);
 Value read_distributed(const std::vector<std::string> &metadata_files, const std::string &folder,
                        Document &document);
 
-// Loads the file that an index calls `name`, which must lie within `folder`.
-Bytes load_indexed_file(const std::string &folder, std::string_view name, Document &document);
+// Opens the file that an index calls `name`, which must lie within `folder`.
+Source open_indexed_file(const std::string &folder, std::string_view name, Document &document);
 
 // Says what a file that is no checkpoint seems to be, and what to do about it.
-[[noreturn]] void refuse_foreign_file(std::string_view file);
+[[noreturn]] void refuse_foreign_file(std::string_view start);
 
 }  // namespace tw

@@ -61,7 +61,7 @@ Dims shape_in(std::string_view text) {
 
 // An array of objects is a pickle whose state ends with a list of them. numpy.save() of a dict
 // gives one with no dimensions.
-Value objects_in(const Bytes &pickle, const Dims &shape, Document &document) {
+Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
   const Value array = meaning(read_plain_pickle(pickle, document));
   const Values state =
       array.is(Kind::Object) ? sequence_of(array.object().state).value_or(Values()) : Values();
@@ -69,14 +69,12 @@ Value objects_in(const Bytes &pickle, const Dims &shape, Document &document) {
   return !items ? array : shape.empty() && items->size() == 1 ? items->front() : state.back();
 }
 
-// `start(count)` gives at least that many of the file's first bytes. Nothing for an array that is
-// no tensor.
-template <class Start>
-Value array_of(std::shared_ptr<Storage> file, int64_t size, const Start &start,
-               Document &document) {
-  const auto [header_begin, header_end] = header_range(start(kPreambleBytes).chars());
+// Nothing for an array that is no tensor.
+Value array_of(const Source &file, Document &document) {
+  const int64_t size = file.size();
+  const auto [header_begin, header_end] = header_range(file.peek(kPreambleBytes).chars());
   if (header_end > size) fail_truncated("it ends inside an array's header");
-  const Bytes front = start(header_end);
+  const Bytes front = file.peek(header_end);
   const std::string_view header = front.chars().substr(header_begin, header_end - header_begin);
   const Dims shape = shape_in(field(header, "shape"));
   const std::string_view order = field(header, "fortran_order");
@@ -89,7 +87,7 @@ Value array_of(std::shared_ptr<Storage> file, int64_t size, const Start &start,
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
 
   if (code.starts_with('O'))
-    return objects_in(file->bytes().slice(header_end, size - header_end), shape, document);
+    return objects_in(Source(file.from(header_end).read()), shape, document);
   const tw_dtype dtype = dtype_of_numpy_code(code);
   if (dtype == TW_DTYPE_UNKNOWN) {
     // ml_dtypes' floats are saved as raw bytes, with nothing to say what they were.
@@ -110,7 +108,7 @@ Value array_of(std::shared_ptr<Storage> file, int64_t size, const Start &start,
   if (needed > size - header_end) fail_truncated("it ends inside the array ", layout);
   if (needed < size - header_end)
     document.warn("bytes after an array were ignored: of several saves, only the first is read");
-  std::shared_ptr<Storage> storage = Storage::part_of(std::move(file), header_end, needed);
+  auto storage = std::make_shared<Storage>(file.slice(header_end, needed));
   if (big_endian) storage = byte_swapped(storage, dtype);
   storage->require_alignment(layout.item_size());
   return document.add({std::move(layout), std::move(storage)});
@@ -120,9 +118,8 @@ Value array_of(std::shared_ptr<Storage> file, int64_t size, const Start &start,
 
 bool is_npy(std::string_view start) { return start.starts_with(kMark); }
 
-Value read_npy(const Bytes &file, Document &document) {
-  const Value array =
-      array_of(std::make_shared<Storage>(file), file.size, [&](int64_t) { return file; }, document);
+Value read_npy(const Source &file, Document &document) {
+  const Value array = array_of(file, document);
   if (!array.present())
     fail(
         TW_ERR_UNSUPPORTED,
@@ -139,13 +136,8 @@ std::optional<Value> read_npz(const Archive &archive, Document &document) {
   for (size_t member = 0; member < archive.count(); ++member) {
     const std::string_view name = archive.name(member);
     if (name.ends_with('/')) continue;
-    const Value array = with_context(
-        [&] { return quote(name); },
-        [&] {
-          return array_of(
-              archive.open(member), archive.size(member),
-              [&](int64_t count) { return archive.start_of(member, count); }, document);
-        });
+    const Value array = with_context([&] { return quote(name); },
+                                     [&] { return array_of(archive.open(member), document); });
     if (array.present()) {
       document.heap.assign(root, document.heap.text(Kind::String2, name.substr(0, name.size() - 4)),
                            array);

@@ -6,6 +6,7 @@
 #include "checkpoint/dtype_codes.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/json.h"
+#include "checkpoint/source_cursor.h"
 #include "checkpoint/values.h"
 #include "core/text.h"
 
@@ -14,7 +15,7 @@ namespace {
 
 using Ranges = std::vector<std::pair<int64_t, int64_t>>;
 
-Leaf tensor_of(std::string_view name, Value entry, const Bytes &data, Ranges &ranges,
+Leaf tensor_of(std::string_view name, Value entry, const Source &data, Ranges &ranges,
                bool salvage) {
   const Value code = lookup(entry, "dtype");
   std::optional<Dims> shape = dims_of(lookup(entry, "shape"));
@@ -33,7 +34,7 @@ Leaf tensor_of(std::string_view name, Value entry, const Bytes &data, Ranges &ra
       shape->back() /= 2;
     }
   }
-  if (end > data.size) {
+  if (end > data.size()) {
     if (salvage) return Leaf::unreadable(dtype, *shape, std::string(kLost), TW_ERR_FORMAT);
     fail_truncated("it ends before the tensor ", quote(name), " does");
   }
@@ -46,8 +47,7 @@ Leaf tensor_of(std::string_view name, Value entry, const Bytes &data, Ranges &ra
     fail_damaged("the tensor ", quote(name), ", ", layout, ", needs ", layout.byte_count(),
                  " bytes, but its offsets give it ", end - begin);
   }
-  auto storage =
-      std::make_shared<Storage>([bytes = data.slice(begin, end - begin)] { return bytes; });
+  auto storage = std::make_shared<Storage>(data.slice(begin, end - begin));
   storage->require_alignment(layout.item_size());
   return {std::move(layout), std::move(storage)};
 }
@@ -60,11 +60,11 @@ bool is_safetensors(std::string_view start) {
   return start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv;
 }
 
-Value read_safetensors(const Bytes &file, Document &document) {
-  Cursor cursor(file.chars(), "its header");
+Value read_safetensors(const Source &file, Document &document) {
+  SourceCursor cursor(file, "its header");
   const Value header =
       decode_json(cursor.take(cursor.read<uint64_t>()), "its header", document.heap);
-  const Bytes data = file.slice(cursor.position(), std::ssize(cursor.rest()));
+  const Source data = cursor.rest();
 
   const Values entries = *mapping_of(header);
   const Value root = document.heap.container(Kind::Dict);
@@ -86,7 +86,7 @@ Value read_safetensors(const Bytes &file, Document &document) {
   }
 
   std::ranges::sort(ranges);
-  int64_t reached = 0, unused = data.size;
+  int64_t reached = 0, unused = data.size();
   for (const auto &[begin, end] : ranges) {
     if (begin < std::exchange(reached, end))
       fail_damaged("the bytes of two of its tensors overlap");

@@ -17,7 +17,7 @@ struct Shard {
 };
 
 Shard read_shard(const std::string &folder, std::string_view name, Document &document) {
-  const Bytes file = load_indexed_file(folder, name, document);
+  const Source file = open_indexed_file(folder, name, document);
   return with_context([&] { return quote(name); },
                       [&] {
                         const Value root = read_bytes(file, document).root;
@@ -27,8 +27,8 @@ Shard read_shard(const std::string &folder, std::string_view name, Document &doc
 
 }  // namespace
 
-Value read_sharded(const Bytes &index, const std::string &folder, Document &document) {
-  const Value json = decode_json(index.chars(), "its index", document.heap);
+Value read_sharded(const Source &index, const std::string &folder, Document &document) {
+  const Value json = decode_json(index.peek(index.size()).chars(), "its index", document.heap);
   const std::optional<Values> weight_map = mapping_of(lookup(json, "weight_map"));
   if (!weight_map) {
     fail(TW_ERR_FORMAT,

@@ -31,22 +31,27 @@ bool has_company(const Archive &archive, std::string_view pickle_name) {
   return false;
 }
 
-Value read_pickle(const std::shared_ptr<Storage> &record, Document &document) {
-  const Bytes bytes = record->unverified_bytes();
+// A pickle that is mostly arrays is tensor data, which opening leaves unread and so unverified.
+// Returns the root, and whether the pickle is verified.
+std::pair<Value, bool> read_pickle(const Source &record, Document &document) {
   pickle::Decoded decoded;
   try {
-    decoded = pickle::decode(bytes, document.heap, document.limits);
+    decoded = pickle::decode(record, document.heap, document.limits);
   } catch (const Error &) {
-    record->bytes();  // a failed checksum is the better explanation
+    record.verify();  // a failed checksum is the better explanation
     throw;
   }
-  // A pickle that is mostly arrays is tensor data, which opening leaves untouched.
-  if (decoded.long_text_bytes < std::max<int64_t>(bytes.size / 2, 1 << 20)) {
-    record->bytes();
-  } else {
-    document.unverified_pickles.push_back(record);
-  }
-  return decoded.root;
+  const bool verifies = decoded.long_text_bytes < std::max<int64_t>(record.size() / 2, 1 << 20);
+  verifies ? record.verify() : document.unverified_pickles.push_back(record);
+  return {decoded.root, verifies};
+}
+
+// A storage's tensors are only as right as the pickle that lays them out.
+Source after_verifying(const Source &pickle, const Source &storage) {
+  return Source::decoded(storage.size(), [=] {
+    pickle.verify();
+    return storage.copy();
+  });
 }
 
 }  // namespace
@@ -90,8 +95,9 @@ Value read_torch_archive(const Archive &archive, size_t pickle_member, Document 
     fail_limit("its pickle is too large", "max_pickle_bytes", document.limits.max_pickle_bytes);
   }
   const size_t first_object = document.heap.objects().size();
-  const std::shared_ptr<Storage> pickle = archive.open(pickle_member);
-  const Value root = read_pickle(pickle, document);
+  const Source pickle = archive.open(pickle_member);
+  const std::pair read = read_pickle(pickle, document);
+  const bool verified = read.second;
 
   std::vector<std::shared_ptr<Storage>> opened(archive.count());
   std::string name = concat(folder, "data/");
@@ -107,9 +113,10 @@ Value read_torch_archive(const Archive &archive, size_t pickle_member, Document 
                    " bytes of ", size);
     }
     std::shared_ptr<Storage> &storage = opened[*member];
-    if (!storage)
-      storage = big_endian ? byte_swapped(archive.open(*member), dtype) : archive.open(*member);
-    return storage;
+    if (storage) return storage;
+    const Source record = archive.open(*member);
+    storage = std::make_shared<Storage>(verified ? record : after_verifying(pickle, record));
+    return big_endian ? storage = byte_swapped(storage, dtype) : storage;
   };
   Interpreter(document, {find, big_endian, pickle}).run(first_object);
   if (archive.find(concat(folder, "constants/0"))) {
@@ -117,7 +124,7 @@ Value read_torch_archive(const Archive &archive, size_t pickle_member, Document 
         "some tensors are constants of its TorchScript code, as all are once it is frozen; they "
         "have no names, and are not listed");
   }
-  return root;
+  return read.first;
 }
 
 }  // namespace tw

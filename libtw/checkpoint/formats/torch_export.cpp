@@ -83,7 +83,7 @@ class Reader {
   Value read_member(size_t member) {
     document_.inflate(archive_.size(member));  // many entries could name the same record
     return with_context([&] { return quote(archive_.name(member)); },
-                        [&] { return read_bytes(archive_.read(member), document_).root; });
+                        [&] { return read_bytes(archive_.open(member), document_).root; });
   }
 
   Value value_of(Value entry, std::string_view base) {
@@ -105,9 +105,10 @@ class Reader {
           layout.dtype, layout.shape, "it was exported as a fake or meta tensor, with no data"));
     }
     std::shared_ptr<Storage> &storage = opened_[*member];
-    if (!storage)
-      storage =
-          big_endian_ ? byte_swapped(archive_.open(*member), layout.dtype) : archive_.open(*member);
+    if (!storage) {
+      storage = std::make_shared<Storage>(archive_.open(*member));
+      if (big_endian_) storage = byte_swapped(storage, layout.dtype);
+    }
     Leaf leaf = document_.strided(layout, size_of(lookup(meta, "storage_offset")), storage, 0,
                                   archive_.size(*member));
     if (is_true(lookup(entry, "is_param"))) leaf.flags |= TW_TENSOR_PARAMETER;

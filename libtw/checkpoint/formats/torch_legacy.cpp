@@ -26,16 +26,52 @@ constexpr std::string_view kStarts[] = {
     "\x80\x05\x95\x0d\0\0\0\0\0\0\0\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"sv,
 };
 
-// A storage's place follows from the sizes of those before it, so it is known only once the whole
-// pickle has been interpreted.
-struct Place {
-  int64_t size, count;
+constexpr int64_t kCountBytes = 8;
+
+// A storage's elements. Its place follows from the sizes of those before it, so it is known only
+// once the whole pickle has been interpreted.
+struct Place : Medium {
+  Place(int64_t bytes, int64_t elements, Access file) : size(bytes), count(elements), kind(file) {}
+
+  Access access() const override { return kind; }
+  Bytes peek(int64_t offset, int64_t wanted) const override {
+    return elements().from(offset).peek(wanted);
+  }
+  Bytes unverified(int64_t offset, int64_t wanted) const override {
+    return elements().slice(offset, wanted).unverified();
+  }
+  Bytes read(int64_t offset, int64_t wanted) const override {
+    verify();
+    return unverified(offset, wanted);
+  }
+  void stream(int64_t offset, int64_t wanted, const Sink &sink) const override {
+    verify();
+    Medium::stream(offset, wanted, sink);
+  }
+  void verify() const override { elements().verify(); }
+
+  Source elements() const {
+    if (with_count.size() == 0) fail(TW_ERR_FORMAT, kLost);
+    if (!counted) {
+      const auto found = Cursor(with_count.peek(kCountBytes).chars(), "a storage").read<int64_t>();
+      if (found != count)
+        fail_damaged("its storage is marked as having ", found, " elements, not ", count);
+      counted = true;
+    }
+    return with_count.from(kCountBytes);
+  }
+
+  const int64_t size, count;
+  const Access kind;
   bool listed = false;
-  Bytes with_count{};  // empty if the file ends before the storage does
+  Source with_count;  // empty if the file ends before the storage does
+  mutable std::atomic<bool> counted = false;
 };
 
 class LegacyStorages {
  public:
+  explicit LegacyStorages(const Source &file) : file_(file) {}
+
   std::shared_ptr<Storage> declare(std::string_view key, tw_dtype dtype, int64_t size) {
     if (dtype == TW_DTYPE_UNKNOWN) {
       fail(TW_ERR_UNSUPPORTED, "libtw doesn't know the type of the storage ", quote(key),
@@ -43,29 +79,30 @@ class LegacyStorages {
     }
     const auto [index, added] = keys_.insert(key);
     if (added) {
-      const auto place = std::make_shared<Place>(Place{size, size / info(dtype).size});
+      const auto place = std::make_shared<Place>(size, size / info(dtype).size, file_.access());
       places_.push_back(place);
-      storages_.push_back(std::make_shared<Storage>([place] { return load(*place); }));
+      storages_.push_back(std::make_shared<Storage>(Source(place, size)));
     }
     if (size != places_[index]->size) fail_damaged("the storage ", quote(key), " has two sizes");
     return storages_[index];
   }
 
   // Lays the storages out from `offset`, in the order of `keys`, and returns where they end.
-  int64_t locate(const Bytes &file, int64_t offset, Values keys, bool salvage) {
+  int64_t locate(int64_t offset, Values keys, bool salvage) {
     for (const Value key : keys) {
       const auto index = key.is_text() ? keys_.find(key.text()) : std::nullopt;
       if (!index || std::exchange(places_[*index]->listed, true)) {
         fail_damaged("its list of storages doesn't match its pickle");
       }
       Place &place = *places_[*index];
-      if (place.size <= file.size - offset - kCountBytes) {
-        place.with_count = file.slice(offset, kCountBytes + place.size);
-        offset += place.with_count.size;
+      if (place.size <= file_.size() - offset - kCountBytes) {
+        place.with_count = file_.slice(offset, kCountBytes + place.size);
+        offset += place.with_count.size();
       } else if (salvage) {
-        offset = file.size;
+        offset = file_.size();
       } else {
-        fail_truncated("it ends at byte ", file.size, ", inside the storage ", quote(key.text()));
+        fail_truncated("it ends at byte ", file_.size(), ", inside the storage ",
+                       quote(key.text()));
       }
     }
     for (size_t i = 0; i < places_.size(); ++i) {
@@ -75,17 +112,7 @@ class LegacyStorages {
   }
 
  private:
-  static constexpr int64_t kCountBytes = 8;
-
-  static Bytes load(const Place &place) {
-    if (!place.with_count.data) fail(TW_ERR_FORMAT, kLost);
-    const auto count = Cursor(place.with_count.chars(), "a storage").read<int64_t>();
-    if (count != place.count) {
-      fail_damaged("its storage is marked as having ", count, " elements, not ", place.count);
-    }
-    return place.with_count.slice(kCountBytes, place.size);
-  }
-
+  const Source &file_;
   NameTable keys_;
   std::vector<std::shared_ptr<Place>> places_;
   std::vector<std::shared_ptr<Storage>> storages_;
@@ -100,10 +127,10 @@ bool is_torch_legacy(std::string_view file) {
   });
 }
 
-Value read_torch_legacy(const Bytes &file, Document &document) {
+Value read_torch_legacy(const Source &file, Document &document) {
   const size_t first_object = document.heap.objects().size();
   int64_t offset = 0;
-  const auto rest = [&] { return file.slice(offset, file.size - offset); };
+  const auto rest = [&] { return file.from(offset); };
   const auto next_pickle = [&] {
     const pickle::Decoded decoded = pickle::decode(rest(), document.heap, document.limits);
     offset += decoded.size;
@@ -119,13 +146,13 @@ Value read_torch_legacy(const Bytes &file, Document &document) {
   const Value keys = next_pickle();
   if (!keys.is(Kind::List)) fail_damaged("its list of storages is missing");
 
-  LegacyStorages storages;
+  LegacyStorages storages(file);
   Interpreter(document, {std::bind_front(&LegacyStorages::declare, &storages)}).run(first_object);
-  offset = storages.locate(file, offset, keys.node().items.values(), document.salvage);
-  if (is_torch_legacy(rest().chars())) {
+  offset = storages.locate(offset, keys.node().items.values(), document.salvage);
+  if (is_torch_legacy(rest().peek(kSniffedBytes).chars())) {
     document.warn("the file holds several saves, and only the first was read");
-  } else if (rest().size > 0) {
-    document.warn(concat(rest().size, " bytes after the checkpoint were ignored"));
+  } else if (rest().size() > 0) {
+    document.warn(concat(rest().size(), " bytes after the checkpoint were ignored"));
   }
   return root;
 }

@@ -6,6 +6,7 @@
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/interpreter.h"
 #include "checkpoint/pickle/machine.h"
+#include "checkpoint/source_cursor.h"
 
 namespace tw {
 namespace {
@@ -13,16 +14,15 @@ namespace {
 // A member in which pickles and raw fields alternate.
 class Stream {
  public:
-  Stream(Bytes bytes, Document &document)
-      : bytes_(std::move(bytes)),
-        cursor_(bytes_.chars(), "a member of the tar"),
-        document_(document) {}
+  Stream(const Source &member, Document &document)
+      : cursor_(member, "a member of the tar"), document_(document) {
+    member.verify();
+  }
 
   Value next_pickle() {
     const pickle::Decoded decoded =
-        pickle::decode(bytes_.slice(cursor_.position(), std::ssize(cursor_.rest())), document_.heap,
-                       document_.limits);
-    cursor_.take(decoded.size);
+        pickle::decode(cursor_.rest(), document_.heap, document_.limits);
+    cursor_.skip(decoded.size);
     return decoded.root;
   }
 
@@ -40,16 +40,11 @@ class Stream {
     return fields;
   }
 
-  Bytes next_bytes(int64_t size) {
-    cursor_.take(size);
-    return bytes_.slice(cursor_.position() - size, size);
-  }
-
+  Source next_bytes(int64_t size) { return cursor_.skip(size); }
   int64_t next_integer() { return cursor_.read<int64_t>(); }
 
  private:
-  const Bytes bytes_;
-  Cursor cursor_;
+  SourceCursor cursor_;
   Document &document_;
 };
 
@@ -63,8 +58,7 @@ class Objects {
       const tw_dtype dtype = dtype_of_class(fields[2].global().name, "Storage");
       if (dtype == TW_DTYPE_UNKNOWN) fail_damaged("a storage in the tar is of no known type");
       const View layout = c_order_view(nullptr, dtype, {stream.next_integer()});
-      auto storage = std::make_shared<Storage>(
-          [bytes = stream.next_bytes(layout.byte_count())] { return bytes; });
+      auto storage = std::make_shared<Storage>(stream.next_bytes(layout.byte_count()));
       storage->require_alignment(layout.item_size());
       by_key_[fields[0].integer()] =
           document_.add({.layout = layout, .storage = storage, .is_storage = true});
@@ -134,9 +128,9 @@ std::optional<Value> read_torch_tar(const Archive &archive, Document &document) 
   if (!storages || !tensors) fail_damaged("its storages or its tensors are missing");
   const size_t first_object = document.heap.objects().size();
   Objects objects(document);
-  objects.read_storages({archive.read(*storages), document});
-  objects.read_tensors({archive.read(*tensors), document});
-  const Value root = Stream(archive.read(*value), document).next_pickle();
+  objects.read_storages({archive.open(*storages), document});
+  objects.read_tensors({archive.open(*tensors), document});
+  const Value root = Stream(archive.open(*value), document).next_pickle();
   Interpreter(document,
               {.find = nullptr, .resolve_id = std::bind_front(&Objects::resolve, &objects)})
       .run(first_object);

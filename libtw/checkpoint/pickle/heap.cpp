@@ -1,7 +1,7 @@
 #include "checkpoint/pickle/heap.h"
 
 #include <algorithm>
-#include <functional>
+#include <mutex>
 #include <new>
 
 namespace tw::pickle {
@@ -12,6 +12,14 @@ constexpr size_t kSmallContainer = 8;
 constexpr size_t kDoublings = 6;  // chunks grow from 64 KiB to 4 MiB
 
 }  // namespace
+
+std::string_view LongText::text() const {
+  const std::lock_guard lock(mutex_);
+  if (!bytes_.data) bytes_ = source.read();
+  return bytes_.chars();
+}
+
+std::string_view Value::read_long_text() const { return long_text_->text(); }
 
 void *Heap::take_slowly(size_t size) {
   if (size >= kLargeBlock) {
@@ -48,6 +56,11 @@ Value Heap::text(Kind kind, std::string_view text) {
   auto *chars = static_cast<char *>(take(text.size()));
   std::ranges::copy(text, chars);
   return {kind, std::string_view(chars, text.size())};
+}
+
+Value Heap::long_text(Kind kind, Source text) {
+  const auto size = static_cast<size_t>(text.size());
+  return {kind, &long_texts_.emplace_back(std::move(text)), size};
 }
 
 Value Heap::container(Kind kind, Values items) {
@@ -109,26 +122,10 @@ void Heap::release(Array &array) {
   array = {};
 }
 
-const Bytes *Heap::holder_of(const std::byte *start, int64_t size) const {
-  const auto after = kept_.upper_bound(start);
-  if (after == kept_.begin()) return nullptr;
-  const Bytes &bytes = std::prev(after)->second;
-  return std::less_equal<const std::byte *>()(start + size, bytes.data + bytes.size) ? &bytes
-                                                                                     : nullptr;
-}
-
-void Heap::keep(const Bytes &bytes) {
-  if (holder_of(bytes.data, bytes.size)) return;
-  kept_.insert_or_assign(bytes.data, bytes);
-}
-
-Bytes Heap::share(std::string_view text) {
-  const auto *start = reinterpret_cast<const std::byte *>(text.data());
-  if (const Bytes *holder = holder_of(start, std::ssize(text))) {
-    return holder->slice(start - holder->data, std::ssize(text));
-  }
-  budget_.spend(std::ssize(text));
-  return copy_of(text);
+Source Heap::source_of(Value text) {
+  if (text.long_text()) return text.long_text()->source;
+  budget_.spend(std::ssize(text.text()));
+  return Source(copy_of(text.text()));
 }
 
 }  // namespace tw::pickle

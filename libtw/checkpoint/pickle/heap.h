@@ -2,16 +2,32 @@
 // and deep nesting cost nothing to tear down.
 #pragma once
 
-#include <map>
+#include <deque>
 #include <unordered_map>
 #include <vector>
 
 #include "checkpoint/limits.h"
 #include "checkpoint/pickle/value.h"
-#include "core/bytes.h"
 #include "core/dims.h"
+#include "core/lock.h"
+#include "core/source.h"
 
 namespace tw::pickle {
+
+// Text that stays in the file until it is needed. Thread-safe.
+class LongText {
+ public:
+  explicit LongText(Source where) : source(std::move(where)) {}
+
+  // Verified.
+  std::string_view text() const;
+
+  const Source source;
+
+ private:
+  mutable ForkSafeLock mutex_;
+  mutable Bytes bytes_;
+};
 
 class Heap {
  public:
@@ -30,6 +46,7 @@ class Heap {
 
   // Copies the text.
   Value text(Kind kind, std::string_view text);
+  Value long_text(Kind kind, Source text);
   Value container(Kind kind, Values items = {});
   Value sequence(const Dims &dims);
   Value global(std::string_view module, std::string_view name);
@@ -47,13 +64,10 @@ class Heap {
   }
   void release(Array &array);
 
-  // Keeps memory that long text points into.
-  void keep(const Bytes &bytes);
-  // The kept memory that holds `text`, or else a copy of it.
-  Bytes share(std::string_view text);
+  // The bytes of a value with text, apart from the heap. Long text is not read.
+  Source source_of(Value text);
 
  private:
-  const Bytes *holder_of(const std::byte *start, int64_t size) const;
   void *take(size_t size);
   void *take_slowly(size_t size);
   void grow(Array &array, size_t more);
@@ -62,7 +76,7 @@ class Heap {
 
   Budget budget_;
   std::vector<Bytes> chunks_;
-  std::map<const std::byte *, Bytes> kept_;        // by their starts
+  std::deque<LongText> long_texts_;
   std::unordered_map<const void *, Bytes> large_;  // apart, so that a grown array can be freed
   std::byte *next_ = nullptr;
   size_t left_ = 0;

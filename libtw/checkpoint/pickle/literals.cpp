@@ -139,8 +139,11 @@ std::optional<std::string> unescape_unicode(std::string_view text) {
   return out;
 }
 
-std::optional<Bytes> bytes_of(Value value, Heap &heap) {
-  return value.is(Kind::Latin1) ? decode_latin1(value.text()) : heap.share(value.text());
+std::optional<Source> bytes_of(Value value, Heap &heap) {
+  const Source source = heap.source_of(value);
+  if (!value.is(Kind::Latin1)) return source;
+  const std::optional<Bytes> bytes = decode_latin1(source.read().chars());
+  return bytes ? std::optional(Source(*bytes)) : std::nullopt;
 }
 
 std::optional<Bytes> decode_latin1(std::string_view utf8) {

@@ -22,7 +22,7 @@ std::optional<std::string> unquote_string(std::string_view repr);
 std::optional<std::string> unescape_unicode(std::string_view escaped);
 
 // The bytes of a value that is_bytes(), or nothing if they are wrongly encoded.
-std::optional<Bytes> bytes_of(Value value, Heap &heap);
+std::optional<Source> bytes_of(Value value, Heap &heap);
 
 // The bytes that the characters of a Kind::Latin1 stand for.
 std::optional<Bytes> decode_latin1(std::string_view utf8);

@@ -5,6 +5,7 @@
 
 #include "checkpoint/cursor.h"
 #include "checkpoint/pickle/literals.h"
+#include "checkpoint/source_cursor.h"
 #include "core/text.h"
 
 namespace tw::pickle {
@@ -37,7 +38,7 @@ using Form = Object::Form;
 
 class Machine {
  public:
-  Machine(std::string_view input, Heap &heap, const Limits &limits)
+  Machine(const Source &input, Heap &heap, const Limits &limits)
       : input_(input, "its pickle"), heap_(heap), max_size_(limits.max_pickle_bytes) {}
 
   Machine(const Machine &) = delete;
@@ -93,17 +94,17 @@ class Machine {
 
       case Op::String:
         return push(heap_.text(Kind::String2, parsed(unquote_string(input_.line()))));
-      case Op::BinString: return push_text(Kind::String2, counted<uint32_t>());
-      case Op::ShortBinString: return push_text(Kind::String2, counted<uint8_t>());
+      case Op::BinString: return push_text<uint32_t>(Kind::String2);
+      case Op::ShortBinString: return push_text<uint8_t>(Kind::String2);
       case Op::Unicode:
         return push(heap_.text(Kind::String, parsed(unescape_unicode(input_.line()))));
-      case Op::ShortBinUnicode: return push_text(Kind::String, counted<uint8_t>());
-      case Op::BinUnicode: return push_text(Kind::String, counted<uint32_t>());
-      case Op::BinUnicode8: return push_text(Kind::String, counted<uint64_t>());
-      case Op::ShortBinBytes: return push_text(Kind::Bytes, counted<uint8_t>());
-      case Op::BinBytes: return push_text(Kind::Bytes, counted<uint32_t>());
-      case Op::BinBytes8: return push_text(Kind::Bytes, counted<uint64_t>());
-      case Op::ByteArray8: return push_text(Kind::ByteArray, counted<uint64_t>());
+      case Op::ShortBinUnicode: return push_text<uint8_t>(Kind::String);
+      case Op::BinUnicode: return push_text<uint32_t>(Kind::String);
+      case Op::BinUnicode8: return push_text<uint64_t>(Kind::String);
+      case Op::ShortBinBytes: return push_text<uint8_t>(Kind::Bytes);
+      case Op::BinBytes: return push_text<uint32_t>(Kind::Bytes);
+      case Op::BinBytes8: return push_text<uint64_t>(Kind::Bytes);
+      case Op::ByteArray8: return push_text<uint64_t>(Kind::ByteArray);
       case Op::ReadOnlyBuffer: return static_cast<void>(top());
       case Op::NextBuffer:
         fail(TW_ERR_UNSUPPORTED, "its pickle needs buffers that were saved apart from it; ",
@@ -239,11 +240,15 @@ class Machine {
     return parsed(integer_from_decimal(text, heap_));
   }
 
-  void push_text(Kind kind, std::string_view text) {
-    if (text.size() >= Heap::kLongText) {
-      long_text_bytes_ += std::ssize(text);
-      return push({kind, text});
+  template <class Length>
+  void push_text(Kind kind) {
+    const uint64_t size = input_.read<Length>();
+    if (size >= Heap::kLongText) {
+      push(heap_.long_text(kind, input_.skip(size)));
+      long_text_bytes_ += static_cast<int64_t>(size);
+      return;
     }
+    const std::string_view text = input_.take(size);
     if (kind == Kind::String && !is_utf8(text, true)) malformed("a string is not UTF-8");
     push(heap_.text(kind, text));
   }
@@ -267,7 +272,7 @@ class Machine {
   // Records of what Python would import and call.
 
   Value global_from_lines() {
-    const std::string_view module = input_.line();
+    const std::string module(input_.line());
     return heap_.global(module, input_.line());
   }
 
@@ -311,7 +316,7 @@ class Machine {
     }
   }
 
-  Cursor input_;
+  SourceCursor input_;
   Heap &heap_;
   const int64_t max_size_;
   int64_t op_position_ = 0, long_text_bytes_ = 0;
@@ -323,10 +328,8 @@ class Machine {
 
 }  // namespace
 
-Decoded decode(const Bytes &input, Heap &heap, const Limits &limits) {
-  const Decoded decoded = Machine(input.chars(), heap, limits).run();
-  if (decoded.long_text_bytes > 0) heap.keep(input.slice(0, decoded.size));
-  return decoded;
+Decoded decode(const Source &input, Heap &heap, const Limits &limits) {
+  return Machine(input, heap, limits).run();
 }
 
 }  // namespace tw::pickle

@@ -11,7 +11,7 @@ struct Decoded {
   int64_t long_text_bytes;  // how much of that was passed over unread
 };
 
-// Long text points into `input`, which the heap then keeps.
-Decoded decode(const Bytes &input, Heap &heap, const Limits &limits);
+// It doesn't verify `input`, and leaves long text there.
+Decoded decode(const Source &input, Heap &heap, const Limits &limits);
 
 }  // namespace tw::pickle

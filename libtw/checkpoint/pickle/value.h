@@ -35,6 +35,7 @@ enum class Kind : uint8_t {
 struct Node;
 struct Object;
 struct Global;
+class LongText;
 
 // Two words, copied freely. What it points to lives in a Heap.
 class Value {
@@ -46,7 +47,9 @@ class Value {
   static Value foreign(size_t number) { return {Kind::Foreign, static_cast<int64_t>(number)}; }
   explicit Value(double value) : header_(tag(Kind::Float)), real_(value) {}
   Value(Kind kind, std::string_view text)
-      : header_(tag(kind) | text.size() << 8), chars_(text.data()) {}
+      : header_(tag(kind) | text.size() << kSizeShift), chars_(text.data()) {}
+  Value(Kind kind, const LongText *text, size_t size)
+      : header_(tag(kind) | kIsLong | size << kSizeShift), long_text_(text) {}
   Value(Kind kind, Node *node) : header_(tag(kind)), node_(node) {}
   explicit Value(const Global *global) : header_(tag(Kind::Global)), global_(global) {}
 
@@ -54,14 +57,27 @@ class Value {
   bool is(Kind kind) const { return this->kind() == kind; }
   bool present() const { return !is(Kind::Absent); }
   bool is_text() const { return is(Kind::String) || is(Kind::String2); }
-  bool is_text(std::string_view expected) const { return is_text() && text() == expected; }
+  bool is_text(std::string_view expected) const {
+    return is_text() && text_size() == expected.size() && text() == expected;
+  }
   bool is_bytes() const { return kind() >= Kind::String2 && kind() <= Kind::Latin1; }
   bool has_node() const { return kind() >= Kind::Tuple && kind() <= Kind::Object; }
 
   // Each is for the kinds that have it.
   int64_t integer() const { return integer_; }
   double real() const { return real_; }
-  std::string_view text() const { return {chars_, header_ >> 8}; }
+  size_t text_size() const { return header_ >> kSizeShift; }
+  // Long text is read from the file at the first call, which can throw, and is then kept.
+  std::string_view text() const {
+    return header_ & kIsLong ? read_long_text() : std::string_view(chars_, text_size());
+  }
+  const LongText *long_text() const { return header_ & kIsLong ? long_text_ : nullptr; }
+  // The same text, still unread, as another kind.
+  Value as(Kind kind) const {
+    Value other = *this;
+    other.header_ = (header_ & ~uint64_t{0xFF}) | tag(kind);
+    return other;
+  }
   Node &node() const { return *node_; }
   Object &object() const;
   const Global &global() const { return *global_; }
@@ -70,12 +86,15 @@ class Value {
   Value(Kind kind, int64_t integer) : header_(tag(kind)), integer_(integer) {}
   Value(Kind kind, int integer) : Value(kind, int64_t{integer}) {}
   static constexpr uint64_t tag(Kind kind) { return static_cast<uint64_t>(kind); }
+  std::string_view read_long_text() const;
 
-  uint64_t header_ = 0;  // the kind, and above it the size of the text
+  static constexpr uint64_t kIsLong = 1 << 8, kSizeShift = 9;
+  uint64_t header_ = 0;  // the kind, kIsLong, and the size of the text
   union {
     int64_t integer_ = 0;
     double real_;
     const char *chars_;
+    const LongText *long_text_;
     Node *node_;
     const Global *global_;
   };

@@ -1,0 +1,87 @@
+// Bytes that can be read at any time: a range of a file, of memory, or of something decoded.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/bytes.h"
+
+namespace tw {
+
+namespace os {
+class File;
+}
+
+enum class Access {
+  Memory,      // the bytes lie in memory, and a read shares them
+  Mapping,     // they lie in a file's mapping, and a read shares them
+  Random,      // a read copies them, and costs as much as the part that it asks for
+  Sequential,  // a read decodes them, and any part may cost as much as the whole
+};
+
+// Takes consecutive pieces. The size of each but the last is a multiple of kStreamedBytes.
+using Sink = std::function<void(const Bytes &piece)>;
+inline constexpr int64_t kStreamedBytes = 512 << 10;
+
+// What sources are ranges of. Source says what each function does. Thread-safe.
+class Medium {
+ public:
+  virtual ~Medium() = default;
+
+  virtual Access access() const = 0;
+  virtual Bytes peek(int64_t offset, int64_t size) const = 0;
+  virtual Bytes unverified(int64_t offset, int64_t size) const { return peek(offset, size); }
+
+  // The defaults suit a medium with no checksum.
+  virtual void verify() const {}
+  virtual Bytes read(int64_t offset, int64_t size) const { return unverified(offset, size); }
+  virtual void stream(int64_t offset, int64_t size, const Sink &sink) const;
+};
+
+// A value: copies share the medium.
+class Source {
+ public:
+  Source() = default;  // of no bytes
+  Source(std::shared_ptr<const Medium> medium, int64_t size)
+      : medium_(std::move(medium)), size_(size) {}
+  explicit Source(Bytes memory);
+
+  // With `map`, the file is mapped if it can be.
+  static Source of_file(std::shared_ptr<const os::File> file, bool map);
+
+  // `decode` runs at each read, and returns `size` bytes in memory of their own.
+  static Source decoded(int64_t size, std::function<Bytes()> decode);
+
+  int64_t size() const { return size_; }
+  Access access() const { return medium_ ? medium_->access() : Access::Memory; }
+  bool shares_memory() const { return access() == Access::Memory || access() == Access::Mapping; }
+
+  // The caller has checked the range.
+  Source slice(int64_t offset, int64_t size) const;
+  Source from(int64_t offset) const { return slice(offset, size_ - offset); }
+
+  // This source, or if it is sequential, its bytes in memory.
+  Source with_random_access() const;
+
+  // Throws unless the whole medium has the checksum that it was saved with. After one success it
+  // costs nothing.
+  void verify() const;
+
+  // The first `count` bytes, or all if there are fewer, unverified. This is how an index is read,
+  // and it never touches a mapping.
+  Bytes peek(int64_t count) const;
+
+  // All the bytes. Only the first doesn't verify them, and only the last never shares memory.
+  Bytes unverified() const;
+  Bytes read() const;
+  Bytes copy() const;
+
+  // Passes all the bytes on in pieces. They are verified by the time it returns, not before.
+  void stream(const Sink &sink) const;
+
+ private:
+  std::shared_ptr<const Medium> medium_;
+  int64_t offset_ = 0, size_ = 0;
+};
+
+}  // namespace tw
