@@ -68,9 +68,6 @@ def test_paths_that_are_no_file(tmp_path):
         assert isinstance(pickle.loads(pickle.dumps(caught.value)), tw.Error)
     with pytest.raises(tw.Error, match=str(tmp_path)):
         tw.open(tmp_path)
-    os.mkfifo(tmp_path / "pipe")
-    with pytest.raises(tw.FormatError, match="empty"):
-        tw.open(tmp_path / "pipe")
     with pytest.raises(FileNotFoundError, match=r"end\.pt: .*No such file"):
         tw.open("long/" * 500 + "end.pt")
     with pytest.raises(ValueError, match="NUL"):

@@ -216,8 +216,10 @@ def test_writes_are_shared_by_tied_weights_and_never_reach_the_source(save, cont
     path = save({"a": weight, "b": weight.T}, container)
     content = path.read_bytes()
     with tw.open(path) as checkpoint:
-        checkpoint["a"].torch().add_(1)
+        held = checkpoint["a"].torch().add_(1)
         assert_same(checkpoint["b"], weight + 1)
+        del held
+        assert_same(checkpoint["b"], weight)
     with tw.open(content) as checkpoint:
         assert not checkpoint["a"].numpy().flags.writeable
         checkpoint["a"].torch().add_(1)
@@ -235,7 +237,7 @@ def test_without_mmap_the_file_may_be_overwritten(save):
 
 def test_closing_unmaps_the_file(save):
     path = save({"w": torch.ones(1)})
-    with tw.open(path) as checkpoint:
+    with tw.open(path, mmap=True) as checkpoint:
         tensor = checkpoint["w"]
     assert str(path) in Path("/proc/self/maps").read_text()
     del tensor
