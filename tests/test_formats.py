@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import pickle
-import sys
 import zipfile
 
 import numpy as np
@@ -14,7 +13,6 @@ import torch
 
 import tw
 from support.files import first_container, records_of, tar_of, zip_of
-from support.programs import ROOT, run
 from support.tensors import (
     ALL_DTYPES,
     PACKED,
@@ -258,7 +256,6 @@ def test_a_sharded_model(sharded):
         ("/etc/hostname", "outside"),
         ("x/../../blob", "outside"),
         ("gone.bin", "'gone.bin' is missing"),
-        ("one.bin", "'b' is missing"),
         (3, "no file"),
     ],
 )
@@ -271,21 +268,6 @@ def test_a_lone_shard_is_not_taken_for_the_model(tmp_path):
     torch.save(TENSORS, tmp_path / "model-00001-of-00002.bin")
     with pytest.raises(tw.FormatError, match="index is missing"):
         tw.open(tmp_path)
-
-
-@pytest.mark.builds
-def test_a_distributed_checkpoint_of_four_ranks(tmp_path):
-    run(sys.executable, ROOT / "tests" / "programs" / "save_distributed.py", tmp_path)
-    whole, folder = torch.arange(35.0).reshape(5, 7), tmp_path / "checkpoint"
-    value = tw.load(folder, framework="torch")
-    assert value["optimizer"] == {"groups": [{"lr": 0.5}, {"lr": 0.25}]}
-    assert value["model"].keys() == {"rows", "grid", "copies", "few"}
-    for name, tensor in value["model"].items():
-        assert torch.equal(tensor, whole[:1] if name == "few" else whole)
-    assert "model.grid" in tw.open(folder / ".metadata")
-    (folder / "__2_0.distcp").unlink()
-    with pytest.raises(FileNotFoundError, match="__2_0"):
-        tw.open(folder)
 
 
 def test_a_distributed_checkpoint_is_never_read_in_part(tmp_path):

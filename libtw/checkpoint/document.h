@@ -18,6 +18,8 @@ using pickle::Kind;
 using pickle::Value;
 using pickle::Values;
 
+struct Pieces;
+
 // A tensor in the graph, where a Kind::Foreign value holds its number. Unlike a Tensor, it doesn't
 // keep its storage's memory alive.
 struct Leaf {
@@ -32,6 +34,8 @@ struct Leaf {
   // numbers has their dtype's name as its form.
   const char *form = nullptr;
   Value parts{};
+  // For a rank's slice of a distributed tensor, what is there of it.
+  std::shared_ptr<const Pieces> pieces{};
 
   Tensor tensor() const { return {layout, storage, offset}; }
 

@@ -5,6 +5,7 @@
 #include "checkpoint/interpreter.h"
 #include "checkpoint/pickle/literals.h"
 #include "checkpoint/quantized.h"
+#include "checkpoint/rules_distributed.h"
 #include "checkpoint/sparse.h"
 #include "core/text.h"
 
@@ -176,6 +177,7 @@ Value unknown_kind(const Call &call) {
 
 // A subclass, or a tensor with attributes: (rebuild function, class, its arguments, attributes).
 Value typed_tensor(const Call &call) {
+  if (const Value distributed = distributed_tensor(call); distributed.present()) return distributed;
   const std::optional<Values> args = call.interpreter.sequence(call.arg(2));
   if (!args) call.malformed();
   const Value inner = call.interpreter.apply(call.object, call.arg(0), *args);

@@ -3,22 +3,22 @@
 #include <cerrno>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/formats/deepspeed.h"
+#include "checkpoint/formats/distributed.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/model_folders.h"
+#include "checkpoint/formats/rank_files.h"
+#include "checkpoint/formats/safetensors.h"
 #include "core/os.h"
 #include "core/text.h"
 
 namespace tw {
 namespace {
 
-using Names = std::vector<std::string>;
-
-Names ending_in(const Names &names, std::initializer_list<std::string_view> endings) {
-  Names found;
-  std::ranges::copy_if(names, std::back_inserter(found), [&](std::string_view name) {
-    return !name.starts_with("._") &&
-           std::ranges::any_of(endings, [&](auto ending) { return name.ends_with(ending); });
-  });
-  return found;
+// A path as its folder, which ends in '/', and its name.
+std::pair<std::string, std::string> split(const std::string &path) {
+  const size_t name_start = path.rfind('/') + 1;
+  return {name_start == 0 ? "./" : path.substr(0, name_start), path.substr(name_start)};
 }
 
 bool is_json_object(std::string_view start) {
@@ -34,79 +34,124 @@ Content read_unzipped(const std::string &folder, Document &document) {
   return {"torch-unzipped", read_torch_archive(*archive, *pickle, document)};
 }
 
-// The names that transformers, PEFT and diffusers give a model's weights come first.
-std::optional<std::string> choose_file(const Names &names) {
-  for (const char *usual :
-       {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin",
-        "pytorch_model.bin.index.json", "adapter_model.safetensors", "adapter_model.bin",
-        "diffusion_pytorch_model.safetensors"}) {
-    if (std::ranges::count(names, usual) > 0) return usual;
+// `index` is the file that the document opened last. A writer commits a model by replacing the
+// index, so the shards are of one model if the index is still in its place once they are open.
+Value read_unless_replaced(const Source &index, const std::string &folder, Document &document) {
+  const std::shared_ptr<const os::File> file = document.files().back();
+  const auto check = [&] {
+    if (file->is_pipe() || file->is_at_its_path()) return;
+    fail(TW_ERR_IO, "the model was replaced while it was being opened; open it again");
+  };
+  Value root;
+  try {
+    root = read_sharded(index, folder, document);
+  } catch (const Error &) {
+    check();  // the better explanation of a missing shard
+    throw;
   }
-  for (const Names &found :
-       {ending_in(names, {".safetensors.index.json"}), ending_in(names, {".index.json"}),
-        ending_in(names, {".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".pt2", ".npz"})}) {
-    if (found.size() > 1) {
-      fail(TW_ERR_FORMAT, "the folder holds several checkpoints, such as ", quote(found[0]),
-           " and ", quote(found[1]), ", and no one index of them; give the path of one");
-    }
-    if (!found.empty()) return found[0];
+  check();
+  return root;
+}
+
+// `file` is the one that the document opened last.
+Content read_file(const std::string &path, const Source &file, Document &document) {
+  const auto [folder, name] = split(path);
+  if (name == "data.pkl" && os::file_info(folder + "data/")) return read_unzipped(folder, document);
+  if (is_chunk_file_name(name))
+    fail(TW_ERR_FORMAT, "this is one rank's part of a distributed checkpoint; open its folder");
+  if (is_metadata_name(name))
+    return {"torch-distributed", read_metadata_file(file, folder, name, document)};
+  if (name.ends_with(".safetensors")) {
+    const Holds holds = is_rank_safetensors_name(name)                 ? Holds::Slices
+                        : shard_name(name) || is_model_file_name(name) ? Holds::WholeTensors
+                                                                       : Holds::Unknown;
+    if (const std::optional<PlacedSafetensors> placed = parse_placed_safetensors(file, document))
+      return {"safetensors", read_alone(*placed, holds, document)};
   }
-  return std::nullopt;
+  const Bytes start = file.peek(kSniffedBytes);
+  if (is_index_name(name) || (!is_safetensors(start.chars()) && is_json_object(start.chars())))
+    return {"sharded", read_unless_replaced(file, folder, document)};
+  return read_bytes(file, document);
+}
+
+Content read_chosen(const Folder &folder, const std::string &name, Document &document) {
+  const std::string path = folder.path + name;
+  const Content content =
+      with_context([&] { return quote(name); },
+                   [&] { return read_file(path, document.open_file(path), document); });
+  report_other_weights(folder, name, document);
+  return content;
+}
+
+std::optional<std::string> only_one(const Names &names) {
+  if (names.size() > 1) fail_several_checkpoints(names[0], names[1]);
+  return names.empty() ? std::nullopt : std::optional(names[0]);
+}
+
+std::optional<std::string> only_index(const Folder &folder) {
+  const Names safetensors = folder.where([](std::string_view name) {
+    return is_index_name(name) && name.find(".safetensors.") != name.npos;
+  });
+  return only_one(safetensors.empty() ? folder.where(is_index_name) : safetensors);
+}
+
+// With consolidation, the ranks write into a subfolder, and the index comes last.
+std::optional<Content> read_rank_safetensors(const Folder &folder, Document &document) {
+  const auto read = [&](const Folder &holder) -> std::optional<Content> {
+    const Names names = holder.where(is_rank_safetensors_name);
+    if (names.empty()) return std::nullopt;
+    const Value root = read_distributed_safetensors(holder, document);
+    report_other_weights(folder, names[0], document);
+    return Content{"safetensors-distributed", root};
+  };
+  if (const std::optional<Content> content = read(folder)) return content;
+  const std::optional<Folder> inner = folder.subfolder("sharded");
+  return inner ? read(*inner) : std::nullopt;
 }
 
 // One shard alone would pass for the whole model.
-void check_not_a_shard(std::string_view name) {
-  const size_t of = name.rfind("-of-0");
-  if (of != name.npos && !name.substr(of).starts_with("-of-00001.")) {
+void refuse_shards(const Names &names) {
+  for (const std::string &name : names) {
+    const std::optional<ShardName> shard = shard_name(name);
+    if (!shard || shard->count == 1) continue;
     fail(TW_ERR_FORMAT, "the folder holds the shard ", quote(name),
          ", but its index is missing; download the rest");
   }
 }
 
-Content read_file(const std::string &path, const Source &file, Document &document) {
-  const size_t name_start = path.rfind('/') + 1;
-  const std::string folder = name_start == 0 ? "./" : path.substr(0, name_start),
-                    name = path.substr(name_start);
-
-  if (name == "data.pkl" && os::file_info(folder + "data/")) return read_unzipped(folder, document);
-  if (name.ends_with(".distcp"))
-    fail(TW_ERR_FORMAT, "this is one rank's part of a distributed checkpoint; open its folder");
-  if (name == ".metadata") return {"torch-distributed", read_distributed({name}, folder, document)};
-  const Bytes start = file.peek(kSniffedBytes);
-  if (name.ends_with(".index.json") ||
-      (!is_safetensors(start.chars()) && is_json_object(start.chars())))
-    return {"sharded", read_sharded(file, folder, document)};
-  return read_bytes(file, document);
-}
-
-Content read_folder(const std::string &folder, Document &document) {
-  const Names names = os::list_folder(folder);
-  const auto has = [&](const char *name) { return std::ranges::count(names, name) > 0; };
-  if (has("data.pkl") && (has("data") || has("version"))) return read_unzipped(folder, document);
-  if (const Names metadata = ending_in(names, {".metadata"});
-      !metadata.empty() && !ending_in(names, {".distcp"}).empty()) {
-    // Beside a .metadata, the ranks' own ones are left over from an earlier save.
-    return {"torch-distributed",
-            read_distributed(has(".metadata") ? Names{".metadata"} : metadata, folder, document)};
-  }
-  if (const std::optional<std::string> name = choose_file(names)) {
-    check_not_a_shard(*name);
-    return with_context(
-        [&] { return quote(*name); },
-        [&] { return read_file(folder + *name, document.open_file(folder + *name), document); });
-  }
-  Names unzipped;
-  std::ranges::copy_if(names, std::back_inserter(unzipped), [&](const std::string &name) {
-    return os::file_info(folder + name + "/data.pkl").has_value();
-  });
-  if (unzipped.size() == 1) return read_unzipped(folder + unzipped[0], document);
-  if (!ending_in(names, {".distcp"}).empty()) {
+[[noreturn]] void refuse_folder(const Folder &folder, bool has_unzipped) {
+  if (!folder.where(is_chunk_file_name).empty()) {
     fail(TW_ERR_FORMAT,
          "the folder's .metadata is missing, which a distributed save writes last; copy it too, or "
          "save again");
   }
-  fail(TW_ERR_FORMAT, "the folder holds no checkpoint", unzipped.empty() ? "" : " of its own",
-       "; give the path of one");
+  const Names models = model_subfolders(folder);
+  fail(TW_ERR_FORMAT, "the folder holds no checkpoint",
+       has_unzipped || !models.empty() ? " of its own" : "", "; give the path of one",
+       models.empty() ? "" : concat(", such as its subfolder ", quote(models[0])));
+}
+
+Content read_folder(const Folder &folder, Document &document) {
+  if (folder.has("data.pkl") && (folder.has("data") || folder.has("version")))
+    return read_unzipped(folder.path, document);
+  if (!folder.where(is_metadata_name).empty() && !folder.where(is_chunk_file_name).empty())
+    return {"torch-distributed", read_distributed(folder, document)};
+  if (const auto name = choose_model_file(folder, document))
+    return read_chosen(folder, *name, document);
+  if (const auto name = only_index(folder)) return read_chosen(folder, *name, document);
+  if (const auto content = read_rank_safetensors(folder, document)) return *content;
+  refuse_zero_folder(folder);
+  if (const auto content = read_rank_folder(folder, document)) return *content;
+
+  const Names checkpoints = folder.where(is_checkpoint_name);
+  refuse_shards(checkpoints);
+  if (const auto name = only_one(checkpoints)) return read_chosen(folder, *name, document);
+  Names unzipped;
+  std::ranges::copy_if(folder.names, std::back_inserter(unzipped), [&](const std::string &name) {
+    return os::file_info(folder.path + name + "/data.pkl").has_value();
+  });
+  if (unzipped.size() == 1) return read_unzipped(folder.path + unzipped[0], document);
+  refuse_folder(folder, !unzipped.empty());
 }
 
 }  // namespace
@@ -131,8 +176,12 @@ Content read_path(const std::string &path, Document &document) {
   try {
     file = document.open_file(path, os::File::Role::Whole);
   } catch (const Error &error) {
-    if (error.os_error() != EISDIR) throw;
-    return read_folder(path + '/', document);
+    if (error.os_error() == EISDIR) return read_folder(Folder(path + '/'), document);
+    const auto [folder, name] = split(path);
+    if (error.os_error() == ENOENT && name.find('*') != name.npos && os::file_info(folder)) {
+      if (const auto content = read_rank_pattern(Folder(folder), name, document)) return *content;
+    }
+    throw;
   }
   return read_file(path, file, document);
 }

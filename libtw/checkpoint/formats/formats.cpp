@@ -3,6 +3,7 @@
 
 #include "checkpoint/containers/compression.h"
 #include "checkpoint/cursor.h"
+#include "checkpoint/formats/deepspeed.h"
 #include "checkpoint/interpreter.h"
 #include "checkpoint/pickle/machine.h"
 #include "core/text.h"
@@ -75,7 +76,9 @@ Content read_packed_files(const Archive &archive, Document &document) {
 Content read_archive(const Archive &archive, Document &document) {
   if (const auto root = read_torch_export(archive, document)) return {"torch-export", *root};
   if (const auto pickle = find_torch_pickle(archive, document)) {
-    return {"torch-zip", read_torch_archive(archive, *pickle, document)};
+    const Value root = read_torch_archive(archive, *pickle, document);
+    mark_zero_placeholders(root, document);
+    return {"torch-zip", root};
   }
   if (const auto root = read_torch_tar(archive, document)) return {"torch-tar", *root};
   if (const auto root = read_npz(archive, document)) return {"npz", *root};

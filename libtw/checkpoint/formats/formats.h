@@ -48,8 +48,6 @@ Value read_plain_pickle(const Source &file, Document &document);
 
 // `folder` ends in '/'.
 Value read_sharded(const Source &index, const std::string &folder, Document &document);
-Value read_distributed(const std::vector<std::string> &metadata_files, const std::string &folder,
-                       Document &document);
 
 // Opens the file that an index calls `name`, which must lie within `folder`.
 Source open_indexed_file(const std::string &folder, std::string_view name, Document &document);

@@ -1,10 +1,11 @@
 // safetensors: the size of a JSON header in 8 bytes, the header, and each tensor's elements in C
 // order.
+#include "checkpoint/formats/safetensors.h"
+
 #include <algorithm>
 
 #include "checkpoint/cursor.h"
 #include "checkpoint/dtype_codes.h"
-#include "checkpoint/formats/formats.h"
 #include "checkpoint/json.h"
 #include "checkpoint/source_cursor.h"
 #include "checkpoint/values.h"
@@ -57,27 +58,33 @@ Leaf tensor_of(std::string_view name, Value entry, const Source &data, Ranges &r
 bool is_safetensors(std::string_view start) {
   using namespace std::string_view_literals;
   // No header comes near 4 GiB.
-  return start.size() > 8 && start.substr(4, 5) == "\0\0\0\0{"sv;
+  if (start.size() <= 8 || start.substr(4, 4) != "\0\0\0\0"sv) return false;
+  const size_t first = start.find_first_not_of(" \t\r\n", 8);
+  return first == start.npos || start[first] == '{';
 }
 
 Value read_safetensors(const Source &file, Document &document) {
+  return read_alone(parse_placed_safetensors(file, document).value(), Holds::Unknown, document);
+}
+
+SafetensorsFile parse_safetensors(const Source &file, Document &document) {
   SourceCursor cursor(file, "its header");
   const Value header =
       decode_json(cursor.take(cursor.read<uint64_t>()), "its header", document.heap);
   const Source data = cursor.rest();
 
+  if (!header.is(Kind::Dict)) fail_damaged("its header is no JSON object");
   const Values entries = *mapping_of(header);
   const Value root = document.heap.container(Kind::Dict);
   NameTable names;
   names.reserve(entries.size() / 2);
   Ranges ranges;
+  Values notes;
   for (size_t i = 0; i < entries.size(); i += 2) {
     const std::string_view name = entries[i].text();
     if (!names.insert(name).second) fail_damaged("its header lists ", quote(name), " twice");
     if (name == "__metadata__") {
-      const Values notes = mapping_of(entries[i + 1]).value_or(Values());
-      for (size_t j = 0; j < notes.size(); j += 2)
-        document.annotations.emplace_back(notes[j], notes[j + 1]);
+      notes = mapping_of(entries[i + 1]).value_or(Values());
     } else {
       document.heap.assign(
           root, entries[i],
@@ -94,7 +101,7 @@ Value read_safetensors(const Source &file, Document &document) {
   }
   if (unused > 0 && !document.salvage)
     document.warn(concat(unused, " bytes belong to no tensor, and were ignored"));
-  return root;
+  return {root, notes};
 }
 
 }  // namespace tw

@@ -1,8 +1,12 @@
 // A model in several files, with a JSON index whose "weight_map" gives each tensor's file.
-#include <deque>
+// transformers and diffusers use the map only as a list of files and read all that those hold, so
+// published models have entries that are out of date.
+#include <algorithm>
+#include <map>
 
 #include "checkpoint/cursor.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/safetensors.h"
 #include "checkpoint/json.h"
 #include "checkpoint/naming.h"
 #include "checkpoint/values.h"
@@ -11,19 +15,150 @@
 namespace tw {
 namespace {
 
-struct Shard {
-  Named tensors;
-  size_t used = 0;
+// Counts the cases of one kind, so that a single warning can stand for them.
+struct Cases {
+  void add(std::string_view name) {
+    if (count++ == 0) first = quote(name);
+  }
+  std::string text(std::string_view kind) const {
+    return concat(kind, ", such as ", first, ": ", count);
+  }
+
+  std::string first;
+  int64_t count = 0;
 };
 
-Shard read_shard(const std::string &folder, std::string_view name, Document &document) {
-  const Source file = open_indexed_file(folder, name, document);
-  return with_context([&] { return quote(name); },
-                      [&] {
-                        const Value root = read_bytes(file, document).root;
-                        return Shard{Naming(document, root).tensors(document.heap.budget(), 0)};
-                      });
+// Naming takes time for each container in the document, which many shards would make quadratic.
+Named tensors_in(Value root, Document &document) {
+  const Values entries = mapping_of(root).value_or(Values());
+  Named flat;
+  for (size_t i = 0; i < entries.size(); i += 2) {
+    const Value value = meaning(entries[i + 1]);
+    if (!entries[i].is(Kind::String) || !document.leaf(value)) break;
+    document.heap.budget().spend(std::ssize(entries[i].text()));
+    flat.names.insert_numbered(entries[i].text());
+    flat.values.push_back(value);
+  }
+  if (mapping_of(root) && 2 * flat.values.size() == entries.size()) return flat;
+  return Naming(document, root).tensors(document.heap.budget(), 0);
 }
+
+class Reader {
+ public:
+  Reader(const std::string &folder, Document &document) : folder_(folder), document_(document) {}
+
+  void list(Value name, Value file) {
+    if (!file.is_text()) fail_damaged("its index gives no file for ", quote(name.text()));
+    if (!names_.insert(name.text()).second)
+      fail_damaged("its index lists ", quote(name.text()), " twice");
+    const auto [number, added] = files_.insert(file.text());
+    if (added) listed_in_.emplace_back();
+    listed_in_[number].push_back(entries_.size());
+    entries_.push_back({name, number});
+  }
+
+  Value read() {
+    for (size_t file = 0; file < files_.size(); ++file) {
+      const Source source = open_indexed_file(folder_, files_[file], document_);
+      with_context([&] { return quote(files_[file]); }, [&] { read_shard(file, source); });
+    }
+    const Value root = document_.heap.container(Kind::Dict);
+    Cases absent;
+    for (const Entry &entry : entries_) {
+      if (entry.value.present()) {
+        document_.heap.assign(root, entry.name, entry.value);
+      } else {
+        absent.add(entry.name.text());
+      }
+    }
+    if (absent.count > 0 && root.node().items.size == 0)
+      fail_damaged("the tensor ", absent.first, " is missing from its shard, as are all others");
+    if (absent.count > 0)
+      document_.warn(absent.text("its index lists tensors that are missing from the shards"));
+    if (repeated_.count > 0) {
+      document_.warn(repeated_.text(
+          "tensors that are in several shards were read from the one that the index gives"));
+    }
+    if (ambiguous_.count > 0) {
+      document_.report_loss(ambiguous_.text(
+          "tensors that are in several shards, of which the index gives none, were read from the "
+          "last"));
+    }
+    report_unlisted_shards();
+    return root;
+  }
+
+ private:
+  static constexpr size_t kUnlisted = SIZE_MAX;
+
+  struct Entry {
+    Value name;
+    size_t listed_file = kUnlisted;
+    Value value{};
+    size_t found_file = 0;
+  };
+
+  void read_shard(size_t file, const Source &source) {
+    std::optional<PlacedSafetensors> placed;
+    if (files_[file].ends_with(".safetensors"))
+      placed = parse_placed_safetensors(source, document_);
+    if (!placed) return add_tensors(file, read_bytes(source, document_).root);
+
+    // The index of torch's writer has the names of a file's other values first, and in order.
+    const std::vector<Source> values = std::exchange(placed->values, {});
+    add_tensors(file, read_alone(*placed, Holds::WholeTensors, document_));
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (i == listed_in_[file].size() || entries_[listed_in_[file][i]].value.present())
+        fail_damaged("its index has no name for a value in front of the header");
+      entries_[listed_in_[file][i]].value = read_bytes(values[i], document_).root;
+    }
+  }
+
+  void add_tensors(size_t file, Value root) {
+    const Named tensors = tensors_in(root, document_);
+    for (size_t i = 0; i < tensors.values.size(); ++i) {
+      const std::string_view name = tensors.names[i];
+      const auto [number, added] = names_.insert(name);
+      if (added) entries_.push_back({document_.heap.text(Kind::String, name)});
+      Entry &entry = entries_[number];
+      if (entry.value.present()) {
+        const bool is_settled = entry.found_file == entry.listed_file;
+        (is_settled || file == entry.listed_file ? repeated_ : ambiguous_).add(name);
+        if (is_settled || (file != entry.listed_file && files_[file] < files_[entry.found_file]))
+          continue;
+      }
+      entry.value = tensors.values[i];
+      entry.found_file = file;
+    }
+  }
+
+  // An index that lists "model-1-of-3" and "model-2-of-3" leaves a part of the model out.
+  void report_unlisted_shards() {
+    using Series = std::pair<std::string_view, std::string_view>;
+    std::map<Series, int64_t> lacking;
+    for (size_t file = 0; file < files_.size(); ++file) {
+      if (const std::optional<ShardName> shard = shard_name(files_[file]))
+        --lacking.try_emplace({shard->before, shard->after}, shard->count).first->second;
+    }
+    std::erase_if(lacking, [](const auto &series) { return series.second <= 0; });
+    if (lacking.empty()) return;
+    Cases unlisted;
+    for (const Folder folder(folder_); const std::string &name : folder.names) {
+      const std::optional<ShardName> shard = shard_name(name);
+      if (shard && lacking.contains({shard->before, shard->after}) && !files_.find(name))
+        unlisted.add(name);
+    }
+    if (unlisted.count > 0)
+      document_.report_loss(unlisted.text("shards that its index doesn't list were not read"));
+  }
+
+  const std::string &folder_;
+  Document &document_;
+  NameTable names_, files_;
+  std::vector<Entry> entries_;                  // in step with the names
+  std::vector<std::vector<size_t>> listed_in_;  // for each file, its entries in the index
+  Cases repeated_, ambiguous_;
+};
 
 }  // namespace
 
@@ -35,32 +170,10 @@ Value read_sharded(const Source &index, const std::string &folder, Document &doc
          "this is JSON text, but not a checkpoint's index: it has no weight_map; check the path or "
          "the download");
   }
-  NameTable files, listed;
-  std::deque<Shard> shards;
-  const Value root = document.heap.container(Kind::Dict);
-  for (size_t i = 0; i < weight_map->size(); i += 2) {
-    const Value name = (*weight_map)[i], file = (*weight_map)[i + 1];
-    if (!file.is_text()) fail_damaged("its index gives no file for ", quote(name.text()));
-    if (!listed.insert(name.text()).second)
-      fail_damaged("its index lists ", quote(name.text()), " twice");
-    const auto [number, added] = files.insert(file.text());
-    if (added) shards.push_back(read_shard(folder, file.text(), document));
-    Shard &shard = shards[number];
-    const std::optional<size_t> found = shard.tensors.names.find(name.text());
-    if (!found)
-      fail_damaged("the tensor ", quote(name.text()), " is missing from the shard ",
-                   quote(file.text()));
-    ++shard.used;
-    document.heap.assign(root, name, shard.tensors.values[*found]);
-  }
-  for (size_t i = 0; i < shards.size(); ++i) {
-    if (const size_t extra = shards[i].tensors.values.size() - shards[i].used; extra > 0) {
-      document.warn(
-          concat("the shard ", quote(files[i]),
-                 " has tensors that the index doesn't list, which were left out: ", extra));
-    }
-  }
-  return root;
+  Reader reader(folder, document);
+  for (size_t i = 0; i < weight_map->size(); i += 2)
+    reader.list((*weight_map)[i], (*weight_map)[i + 1]);
+  return reader.read();
 }
 
 }  // namespace tw

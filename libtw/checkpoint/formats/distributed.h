@@ -1,0 +1,19 @@
+// The folders of torch.distributed.checkpoint.
+#pragma once
+
+#include "checkpoint/document.h"
+#include "checkpoint/formats/file_names.h"
+
+namespace tw {
+
+bool is_chunk_file_name(std::string_view name);
+bool is_metadata_name(std::string_view name);
+
+// The folder has files with both kinds of name.
+Value read_distributed(const Folder &folder, Document &document);
+
+// What one metadata file describes. In that of a single rank, a slice raises when it is read.
+Value read_metadata_file(const Source &file, const std::string &folder, std::string_view name,
+                         Document &document);
+
+}  // namespace tw

@@ -1,0 +1,24 @@
+// The folders that transformers, diffusers and PEFT write.
+#pragma once
+
+#include "checkpoint/document.h"
+#include "checkpoint/formats/file_names.h"
+
+namespace tw {
+
+// Whether those libraries give a model's weights this name.
+bool is_model_file_name(std::string_view name);
+
+// The file or the index that those libraries would read, if the folder has one.
+std::optional<std::string> choose_model_file(const Folder &folder, Document &document);
+
+// Tells of the weights in the folder that the document was not read from. `chosen` is the file that
+// it was read from, or the first of them. Other formats and variants of that model are no loss.
+void report_other_weights(const Folder &folder, std::string_view chosen, Document &document);
+
+// The subfolders that hold weights under a name that those libraries use.
+Names model_subfolders(const Folder &folder);
+
+[[noreturn]] void fail_several_checkpoints(std::string_view one, std::string_view another);
+
+}  // namespace tw
