@@ -285,9 +285,7 @@ def test_a_distributed_checkpoint_is_never_read_in_part(tmp_path):
             tw.open(source)
 
 
-def test_what_is_not_listed_is_warned_of(save, tmp_path):
-    torch.jit.freeze(torch.jit.script(Model().eval())).save(tmp_path / "frozen.pt")
-    assert "constants" in tw.open(tmp_path / "frozen.pt").warnings[0]
+def test_what_is_not_listed_is_warned_of(save):
     mixed = zip_of({"data.pkl": pickle.dumps([1]), "model.pt": save(TENSORS).read_bytes()})
     assert_holds(mixed, TENSORS)
     assert "'archive/data.pkl' was not read" in tw.open(mixed).warnings[0]

@@ -22,7 +22,7 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
     try {
       const Content content = read(document_);
       document_.format = content.format;
-      document_.root = content.root;
+      document_.root = open_embedded_files(content.root, document_);
     } catch (const Error &error) {
       // A shape that core refuses came from the file, not from the caller.
       if (error.status() == TW_ERR_SHAPE) fail_damaged(error.what());

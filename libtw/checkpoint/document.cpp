@@ -44,6 +44,15 @@ Value Document::add(Leaf &&leaf) {
   return Value::foreign((leaves_.size() - 1) * kLeavesPerBlock + leaves_.back().size() - 1);
 }
 
+size_t Document::leaf_count() const {
+  return leaves_.empty() ? 0 : (leaves_.size() - 1) * kLeavesPerBlock + leaves_.back().size();
+}
+
+void Document::mark_embedded(size_t first) {
+  for (size_t number = first; number < leaf_count(); ++number)
+    leaves_[number / kLeavesPerBlock][number % kLeavesPerBlock].is_embedded = true;
+}
+
 std::optional<Leaf> Document::past_expansion_limit(const View &layout, int64_t stored_bytes) const {
   if (layout.byte_count() - stored_bytes <= limits.max_expanded_bytes) return std::nullopt;
   const std::string what = concat("it expands ", stored_bytes, " bytes to ", layout.byte_count());
@@ -99,6 +108,20 @@ void Document::inflate(int64_t size) {
     fail_limit("it inflates to too many times its size", "max_inflation", limits.max_inflation);
   }
   inflated_bytes_ += size;
+}
+
+void Document::try_apart(const std::function<void(Document &)> &read) {
+  constexpr int64_t kFreeIndexBytes = 128 << 10;  // a heap takes memory in chunks
+  OpenSettings settings{limits};
+  settings.limits.max_index_bytes =
+      std::min(limits.max_index_bytes, std::max(inflation_room(), kFreeIndexBytes));
+  Document trial(settings);
+  trial.nesting = nesting;
+  trial.input_bytes_ = input_bytes_;
+  trial.inflated_bytes_ = inflated_bytes_;
+  read(trial);
+  inflated_bytes_ =
+      trial.inflated_bytes_ + std::max<int64_t>(trial.heap.budget().spent() - kFreeIndexBytes, 0);
 }
 
 void Document::warn(std::string warning) {

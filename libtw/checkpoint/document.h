@@ -29,6 +29,7 @@ struct Leaf {
   std::string problem{};              // why it can't be read, if it can't
   bool is_storage = false;            // a whole storage, over which other tensors may be laid
   bool computed_from_others = false;  // no further leaf is, so that loading recurses only once
+  bool is_embedded = false;           // inside bytes, and so named but no part of the saved value
   uint8_t flags = 0;                  // TW_TENSOR_* bits
   // For a tensor that was not saved dense, as TW_TREE_PARTS describes them. A storage of quantized
   // numbers has their dtype's name as its form.
@@ -69,6 +70,10 @@ class Document {
 
   Value add(Leaf &&leaf);
 
+  size_t leaf_count() const;
+  // Sets is_embedded in the leaves from number `first` on.
+  void mark_embedded(size_t first);
+
   // Null if the value is no tensor. Leaves never move.
   const Leaf *leaf(Value value) const {
     if (!value.is(Kind::Foreign)) return nullptr;
@@ -93,6 +98,9 @@ class Document {
   int64_t inflation_room() const;
   void inflate(int64_t size);
 
+  // Runs `read` on a document of its own, and charges what that cost to this one's inflation.
+  void try_apart(const std::function<void(Document &)> &read);
+
   void warn(std::string warning);
 
   // A warning that numeric values in the file are left out.
@@ -114,6 +122,10 @@ class Document {
   std::vector<std::function<size_t()>> verifiers;
   // Pickles that are mostly arrays, whose checksums wait until something in them is used.
   std::vector<Source> unverified_pickles;
+  // Whether a pickle had bytes that open_embedded_files() has yet to look into.
+  bool has_bytes = false;
+  // Only in a document that is searched for tensors: the parts that its formats left unread.
+  std::optional<std::vector<Source>> parts_to_search;
   int nesting = 0;  // of files within files, and of calls within calls
 
  private:

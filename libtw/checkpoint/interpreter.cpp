@@ -17,7 +17,7 @@ bool matches(std::string_view pattern, std::string_view name) {
 
 const Rule *find_rule(const pickle::Global &global) {
   const std::string_view module = current_module_name(global.module);
-  for (const auto rules : {torch_rules(), python_rules(), numpy_rules()}) {
+  for (const auto rules : {torch_rules(), python_rules(), numpy_rules(), dill_rules()}) {
     for (const Rule &rule : rules) {
       if (rule.module == module && matches(rule.name, global.name)) return &rule;
     }
@@ -27,10 +27,20 @@ const Rule *find_rule(const pickle::Global &global) {
 
 }  // namespace
 
+pickle::Decoded decode_pickle(const Source &input, Document &document) {
+  const pickle::Decoded decoded = pickle::decode(input, document.heap, document.limits);
+  document.has_bytes |= decoded.has_bytes;
+  return decoded;
+}
+
 std::string_view current_module_name(std::string_view module) {
   constexpr std::pair<std::string_view, std::string_view> kRenamed[] = {
       {"__builtin__", "builtins"},
       {"copy_reg", "copyreg"},
+      {"dill.dill", "dill._dill"},
+      {"sklearn.externals.joblib.numpy_pickle", "joblib.numpy_pickle"},
+      {"numpy.core._multiarray_umath", "numpy._core.multiarray"},
+      {"numpy._core._multiarray_umath", "numpy._core.multiarray"},
       {"numpy.core.multiarray", "numpy._core.multiarray"},
       {"numpy.core.numeric", "numpy._core.numeric"}};
   for (const auto &[old_name, new_name] : kRenamed) {

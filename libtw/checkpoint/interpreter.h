@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/pickle/machine.h"
 #include "checkpoint/values.h"
 
 namespace tw {
@@ -46,10 +47,14 @@ struct Rule {
 };
 
 std::span<const Rule> python_rules();
+std::span<const Rule> dill_rules();
 std::span<const Rule> numpy_rules();
 std::span<const Rule> torch_rules();
 
-// Python 2 and NumPy 1 had other names for some modules.
+// Decodes a pickle into the document's heap, for an Interpreter to run on.
+pickle::Decoded decode_pickle(const Source &input, Document &document);
+
+// Python 2 and older libraries had other names for some modules.
 std::string_view current_module_name(std::string_view module);
 
 // The dtype of "FloatStorage", "FloatTensor" and their kin. The quantized ones give their integers.

@@ -38,6 +38,7 @@ class Budget {
     }
     spent_ += bytes;
   }
+  int64_t spent() const { return spent_; }
   void refund(int64_t bytes) { spent_ -= bytes; }
 
  private:

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "checkpoint/decode.h"
-#include "checkpoint/dtype_codes.h"
 #include "checkpoint/interpreter.h"
+#include "checkpoint/numpy_types.h"
 #include "checkpoint/pickle/literals.h"
 #include "core/convert.h"
 #include "core/text.h"
@@ -14,36 +14,19 @@ namespace {
 
 using pickle::Object;
 
-struct ArrayType {
-  std::string_view code;  // such as "f4", "U9" or "O8"
-  tw_dtype dtype = TW_DTYPE_UNKNOWN;
-  bool byte_swapped = false;
-
-  bool is_numeric() const {
-    return dtype != TW_DTYPE_UNKNOWN || code.starts_with('f') || code.starts_with('c');
-  }
-};
-
-// A dtype is the record numpy.dtype(code, ...), with the byte order second in its state. Those from
-// ml_dtypes have a class for a code.
-ArrayType array_type(const Call &call, Value record) {
-  record = call.interpreter.resolve(record);
-  if (!record.is(Kind::Object)) return {};
-  const Values args = call.interpreter.sequence(record.object().args).value_or(Values());
-  const Values state = call.interpreter.sequence(record.object().state).value_or(Values());
-  ArrayType type;
-  if (!args.empty() && args[0].is_text()) {
-    type = {args[0].text(), dtype_of_numpy_code(args[0].text())};
-  } else if (!args.empty() && args[0].is(Kind::Global) && args[0].global().module == "ml_dtypes") {
-    type = {"f", dtype_named(args[0].global().name)};
-  }
-  type.byte_swapped = state.size() > 1 && state[1].is_text(">");
-  return type;
-}
-
 Value opaque(const Call &call) {
   call.object.role = Object::Role::Opaque;
   return {};
+}
+
+// An array of strings, dates, objects or records stays a record.
+Value not_a_tensor(const Call &call, Value dtype) {
+  if (has_numeric_fields(dtype)) {
+    call.interpreter.document.report_loss(
+        "a NumPy array of records is no tensor, and the numbers in it are left out; save each "
+        "field as an array");
+  }
+  return opaque(call);
 }
 
 // The array is always read into memory of its own: two arrays may well share one bytes object.
@@ -109,23 +92,87 @@ Value array_in_order(const Call &call, const ArrayType &type, Value data, Dims s
   return array(call, type, data, shape, axes);
 }
 
-// The state is ([version,] shape, dtype, is_fortran, data).
+// An array's state is ([version,] shape, dtype, is_fortran, data). A subclass may put items of its
+// own around those, or pair the whole with its attributes. Returns the items from the shape on.
+Values array_fields(Interpreter &interpreter, Value state) {
+  constexpr size_t kMaxItemsBefore = 8;
+  const Values outer = interpreter.sequence(state).value_or(Values());
+  const Values inner = outer.empty() ? Values() : interpreter.sequence(outer[0]).value_or(Values());
+  for (const Values items : {outer, inner}) {
+    for (size_t i = 0; i + 4 <= items.size() && i <= kMaxItemsBefore; ++i) {
+      if (items[i].is(Kind::Tuple) && items[i + 1].is(Kind::Object) &&
+          (items[i + 2].is(Kind::Bool) || items[i + 2].is(Kind::Int))) {
+        return items.subspan(i);
+      }
+    }
+  }
+  return {};
+}
+
+// The array that `fields` describe, as of `type` and with `data` for its elements.
+Value array_of_fields(const Call &call, Values fields, const ArrayType &type, Value data) {
+  const std::optional<Dims> shape = call.interpreter.dims(fields[0]);
+  if (!shape) call.malformed();
+  return array_in_order(call, type, call.interpreter.resolve(data), *shape,
+                        fields[2].integer() != 0);
+}
+
 Value reconstruct(const Call &call) {
-  Interpreter &interpreter = call.interpreter;
-  Values state = interpreter.sequence(call.object.state).value_or(Values());
-  if (state.size() != 4 && state.size() != 5) return opaque(call);
-  state = state.last(4);
-  const ArrayType type = array_type(call, state[1]);
-  if (!type.is_numeric()) return opaque(call);
-  const std::optional<Dims> shape = interpreter.dims(state[0]);
-  if (!shape || !(state[2].is(Kind::Bool) || state[2].is(Kind::Int))) call.malformed();
-  return array_in_order(call, type, interpreter.resolve(state[3]), *shape, state[2].integer() != 0);
+  const Values fields = array_fields(call.interpreter, call.object.state);
+  if (fields.empty()) {
+    if (call.object.state.present()) {
+      call.interpreter.document.report_loss(
+          "an array of a NumPy subclass is pickled in a way of its own, and is left out; save it "
+          "as a plain array");
+    }
+    return opaque(call);
+  }
+  const ArrayType type = array_type(fields[1]);
+  return type.is_numeric() ? array_of_fields(call, fields, type, fields[3])
+                           : not_a_tensor(call, fields[1]);
+}
+
+// dill and JAX pickle an array as a call with (function, arguments, state, attributes). This
+// rewrites the record as NumPy would have written it.
+Value reduced_array(const Call &call) {
+  if (call.args.size() < 3 || !call.arg(1).is(Kind::Tuple)) call.malformed();
+  Object &object = call.object;
+  object.callable = call.arg(0);
+  object.args = call.arg(1);
+  object.state = call.args[2];
+  return call.interpreter.apply(object, object.callable, object.args.node().items.values());
+}
+
+// A masked array's state goes on with the mask and the fill value. It becomes a dict of the three.
+Value masked_array(const Call &call) {
+  const Values fields = array_fields(call.interpreter, call.object.state);
+  if (fields.size() < 6) return reconstruct(call);
+  const ArrayType type = array_type(fields[1]);
+  if (!type.is_numeric()) return not_a_tensor(call, fields[1]);
+  pickle::Heap &heap = call.interpreter.document.heap;
+  const Value parts = heap.container(Kind::Dict);
+  heap.assign(parts, {Kind::String, "data"}, array_of_fields(call, fields, type, fields[3]));
+  heap.assign(parts, {Kind::String, "mask"},
+              array_of_fields(call, fields, {"b1", TW_BOOL}, fields[4]));
+  heap.assign(parts, {Kind::String, "fill_value"}, fields[5]);
+  call.object.state = parts;
+  return opaque(call);
+}
+
+// Before 0.10, joblib saved each array in a file beside the pickle.
+Value array_in_side_file(const Call &call) {
+  const Value file = call.interpreter.lookup(call.object.state, "filename");
+  if (!file.is_text()) call.malformed();
+  return call.interpreter.document.add(
+      Leaf::unreadable(TW_DTYPE_UNKNOWN, {},
+                       concat("an old joblib saved it apart, in ", quote(file.text()),
+                              "; read the pickle with joblib.load, and dump it again")));
 }
 
 // Protocol 5 has _frombuffer(data, dtype, shape, order[, axes]).
 Value from_buffer(const Call &call) {
-  const ArrayType type = array_type(call, call.arg(1));
-  if (!type.is_numeric()) return opaque(call);
+  const ArrayType type = array_type(call.arg(1));
+  if (!type.is_numeric()) return not_a_tensor(call, call.arg(1));
   const std::optional<Dims> shape = call.interpreter.dims(call.arg(2));
   const std::optional<Dims> axes = call.interpreter.dims(call.arg(4));
   if (!shape) call.malformed();
@@ -154,7 +201,7 @@ Value text_scalar(const Call &call, const Bytes &utf32) {
 
 // scalar(dtype, data) becomes Python's own bool, int, float or str.
 Value scalar(const Call &call) {
-  const ArrayType type = array_type(call, call.arg(0));
+  const ArrayType type = array_type(call.arg(0));
   const Value data = call.arg(1);
   if (!data.is_bytes() || data.text_size() >= pickle::Heap::kLongText) return opaque(call);
   const bool is_text = type.code.starts_with('U');
@@ -173,18 +220,17 @@ Value scalar(const Call &call) {
   }
 }
 
-Value masked_array(const Call &call) {
-  call.interpreter.document.warn(
-      "a masked array is no tensor, and is not listed; save its filled() instead");
-  return opaque(call);
-}
-
 constexpr Rule kRules[] = {
     {"numpy.ma.core", "_mareconstruct", masked_array},
+    {"numpy.ma.mrecords", "_mrreconstruct", masked_array},
     {"numpy._core.multiarray", "_reconstruct", reconstruct},
     {"numpy._core.multiarray", "scalar", scalar},
     {"numpy._core.numeric", "_frombuffer", from_buffer},
     {"numpy", "dtype", opaque},
+    {"dill._dill", "_create_array", reduced_array},
+    {"jax._src.array", "_reconstruct_array", reduced_array},
+    {"joblib.numpy_pickle", "*NDArrayWrapper", array_in_side_file},
+    {"joblib.numpy_pickle_compat", "*NDArrayWrapper", array_in_side_file},
 };
 
 }  // namespace

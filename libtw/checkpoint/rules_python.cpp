@@ -59,6 +59,7 @@ Value encode(const Call &call) {
   if (!text.is(Kind::String) || !(encoding.is_text("latin1") || encoding.is_text("latin-1"))) {
     return {};
   }
+  if (text.text_size() >= size_t{pickle::kSmallestFile}) call.interpreter.document.has_bytes = true;
   if (text.text_size() >= Heap::kLongText) return text.as(Kind::Latin1);
   const std::optional<Bytes> bytes = pickle::decode_latin1(text.text());
   if (!bytes) call.malformed();

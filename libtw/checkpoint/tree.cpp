@@ -27,6 +27,7 @@ class Tree::Builder {
     // Named tensors come first, so that an error can name its tensor, and before any long copy.
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
       const Leaf &leaf = checkpoint_.leaf(i);
+      if (leaf.is_embedded) continue;
       if (is_unreadable(leaf) && !skip_) checkpoint_.tensor(i).load();  // throws
       const std::string reason = is_unreadable(leaf) ? problem_of(leaf) : damage_to(leaf);
       if (!reason.empty()) skip_(checkpoint_.name(i), reason);
@@ -34,7 +35,7 @@ class Tree::Builder {
     if (!lazy_) read_storages();
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
       const Leaf &leaf = checkpoint_.leaf(i);
-      if (!is_unreadable(leaf) && !by_identity_.contains(&leaf)) {
+      if (!leaf.is_embedded && !is_unreadable(leaf) && !by_identity_.contains(&leaf)) {
         by_identity_[&leaf] = tensor_value(leaf, checkpoint_.tensor(i));
       }
     }
@@ -106,7 +107,7 @@ class Tree::Builder {
     std::vector<std::pair<size_t, Bytes *>> jobs;
     for (size_t i = 0; i < checkpoint_.count(); ++i) {
       const Leaf &leaf = checkpoint_.leaf(i);
-      if (is_unreadable(leaf) || in_parts(leaf)) continue;
+      if (leaf.is_embedded || is_unreadable(leaf) || in_parts(leaf)) continue;
       const auto [place, added] = owned_.try_emplace(leaf.storage.get());
       if (added) jobs.emplace_back(i, &place->second.bytes);
     }
@@ -146,6 +147,8 @@ class Tree::Builder {
 
   const tw_value *value_of(Value value) {
     value = meaning(value);
+    if (value.is(Kind::Object) && value.object().role == pickle::Object::Role::Holder)
+      value = value.object().callable;
     const void *identity = value.is(Kind::Foreign)
                                ? static_cast<const void *>(document_.leaf(value))
                            : value.is(Kind::Global) ? static_cast<const void *>(&value.global())

@@ -36,7 +36,7 @@ class Archive {
 std::shared_ptr<Archive> open_zip(const Source &file, Document &document);
 std::shared_ptr<Archive> open_tar(const Source &file);
 
-// The files in a folder and in its `data` folder, which is all of an unzipped checkpoint.
+// The files in a folder and in its folders of storages, which is all of an unzipped checkpoint.
 std::shared_ptr<Archive> open_unzipped(const std::string &folder, Document &document);
 
 bool is_zip(std::string_view start);

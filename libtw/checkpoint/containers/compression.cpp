@@ -15,24 +15,43 @@ namespace {
 
 constexpr int64_t kFirstWindow = 4 << 10, kScratchBytes = 256 << 10;
 
-// Returns the size of a gzip file's content, which is in `out` if it is less than that size.
-int64_t inflate_members(const Source &file, const Bytes &out, Document &document) {
+// A Z-file is this mark, a size that is padded to 19 or 20 characters, and a zlib stream.
+constexpr std::string_view kZFileMark = "ZF0x";
+constexpr size_t kZFileHeaderBytes = 21;
+
+bool is_gzip(std::string_view start) { return start.starts_with("\x1f\x8b\x08"); }
+
+// The second byte depends on the level of compression.
+bool is_zlib(std::string_view start) {
+  return start.size() > 1 && start[0] == '\x78' &&
+         std::string_view("\x01\x5e\x9c\xda").find(start[1]) != start.npos;
+}
+
+// Zero if `start` is not that of a Z-file.
+size_t z_file_header_size(std::string_view start) {
+  if (!start.starts_with(kZFileMark) || start.size() <= kZFileHeaderBytes) return 0;
+  return kZFileHeaderBytes + (start[kZFileHeaderBytes] == ' ');
+}
+
+// Returns the size of a file's content, which is in `out` if it is less than that size.
+int64_t inflate_members(const Source &file, bool gzip, const Bytes &out, Document &document) {
   using State = Inflater::State;
+  const char *const stream = gzip ? "its gzip stream" : "its zlib stream";
   int64_t discarded = 0, size = 0;
-  for (Inflater inflater(file, Inflater::Wrapping::Gzip);;) {
+  for (Inflater inflater(file, gzip ? Inflater::Wrapping::Gzip : Inflater::Wrapping::Zlib);;) {
     size += inflater.fill(out.slice(size, out.size - size));
     if (discarded + size > document.inflation_room()) document.inflate(discarded + size);  // throws
     if (inflater.state() == State::Going) {
       discarded += std::exchange(size, 0);
     } else if (inflater.state() == State::Ended) {
-      if (!is_gzip(inflater.rest().peek(3).chars())) break;
+      if (!(gzip ? is_gzip : is_zlib)(inflater.rest().peek(3).chars())) break;
       inflater.restart();
     } else if (inflater.state() == State::Broken) {
-      fail_damaged("its gzip stream is broken, or fails its CRC checksum");
+      fail_damaged(stream, " is broken, or fails its ", gzip ? "CRC " : "", "checksum");
     } else if (document.salvage) {
       break;
     } else {
-      fail_truncated("it ends inside its gzip stream");
+      fail_truncated("it ends inside ", stream);
     }
   }
   return discarded + size;
@@ -42,7 +61,9 @@ int64_t inflate_members(const Source &file, const Bytes &out, Document &document
 
 Inflater::Inflater(Source input, Wrapping wrapping)
     : input_(std::move(input)), zlib_(std::make_unique<z_stream>()) {
-  const int window_bits = wrapping == Wrapping::Gzip ? 16 + MAX_WBITS : -MAX_WBITS;
+  const int window_bits = wrapping == Wrapping::Gzip   ? 16 + MAX_WBITS
+                          : wrapping == Wrapping::Zlib ? MAX_WBITS
+                                                       : -MAX_WBITS;
   if (inflateInit2(zlib_.get(), window_bits) != Z_OK) throw std::bad_alloc();
 }
 
@@ -83,20 +104,28 @@ bool could_inflate_to(int64_t stored, int64_t size) {
   return size / kBestRatio <= stored;
 }
 
-bool is_gzip(std::string_view start) { return start.starts_with("\x1f\x8b\x08"); }
+bool is_compressed(std::string_view start) {
+  return is_gzip(start) || is_zlib(start.substr(z_file_header_size(start)));
+}
 
-Bytes gunzip(const Source &file, Document &document) {
-  // The trailer has the size, but only modulo 4 GiB and only of the last member. Where it falls
-  // short, a first pass counts the bytes without keeping them, so that a bomb costs no memory.
+Bytes decompress(const Source &given, Document &document) {
+  const Bytes start = given.peek(kZFileHeaderBytes + 1);
+  const Source file = given.from(static_cast<int64_t>(z_file_header_size(start.chars())));
+  const bool gzip = is_gzip(start.chars());
+  // gzip's trailer has the size, but only modulo 4 GiB and only of the last member. zlib has none,
+  // but weights seldom shrink to half. Where this guess falls short, a first pass counts the bytes
+  // without keeping them, so that a bomb costs no memory.
   const int64_t stated =
-      file.size() < 4 ? 0 : Cursor(file.from(file.size() - 4).peek(4).chars(), "").read<uint32_t>();
+      gzip && file.size() >= 4
+          ? Cursor(file.from(file.size() - 4).peek(4).chars(), "").read<uint32_t>()
+          : 2 * file.size();
   const bool plausible =
       stated <= document.inflation_room() && could_inflate_to(file.size(), stated);
   Bytes content = allocate(std::max(plausible ? stated + 1 : 0, kScratchBytes));
-  const int64_t size = inflate_members(file, content, document);
+  const int64_t size = inflate_members(file, gzip, content, document);
   if (size >= content.size) {
     content = allocate(size + 1);
-    inflate_members(file, content, document);
+    inflate_members(file, gzip, content, document);
   }
   document.inflate(size);
   document.verifiers.push_back([] { return 1; });

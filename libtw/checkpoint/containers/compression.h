@@ -1,4 +1,4 @@
-// Deflate and gzip, through zlib.
+// Deflate, and the formats that wrap it, through zlib.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@ namespace tw {
 // Inflates a source from its start, which it reads a piece at a time and doesn't verify.
 class Inflater {
  public:
-  enum class Wrapping { None, Gzip };
+  enum class Wrapping { None, Gzip, Zlib };
   enum class State { Going, Ended, CutShort, Broken };
 
   Inflater(Source input, Wrapping wrapping);
@@ -38,9 +38,10 @@ class Inflater {
 // False if no deflate stream of `stored` bytes is that large when it is inflated.
 bool could_inflate_to(int64_t stored, int64_t size);
 
-bool is_gzip(std::string_view start);
+// Whether this is a gzip file, a zlib stream as joblib writes, or an older joblib's Z-file.
+bool is_compressed(std::string_view start);
 
-// The content of a gzip file, checked, within the document's limit on inflation.
-Bytes gunzip(const Source &file, Document &document);
+// The content of such a file, checked, within the document's limit on inflation.
+Bytes decompress(const Source &file, Document &document);
 
 }  // namespace tw

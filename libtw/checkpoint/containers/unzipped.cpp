@@ -9,7 +9,7 @@ namespace {
 class Unzipped : public Archive {
  public:
   Unzipped(const std::string &folder, Document &document) {
-    for (const std::string within : {"", "data/"}) {
+    for (const std::string within : {"", "data/", "constants/", "bytecode/"}) {
       if (!os::file_info(concat(folder, "/", within))) continue;
       for (const std::string &name : os::list_folder(concat(folder, "/", within))) {
         const std::string member = within + name, path = concat(folder, "/", member);

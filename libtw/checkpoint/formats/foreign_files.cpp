@@ -1,5 +1,6 @@
 // What people give a checkpoint reader by mistake.
 #include <algorithm>
+#include <array>
 
 #include "checkpoint/cursor.h"
 #include "checkpoint/formats/formats.h"
@@ -15,24 +16,54 @@ struct Signature {
   const char *verdict;
 };
 
-constexpr const char *kCompressed = "a compressed archive, not a checkpoint; unpack it first";
-
-constexpr Signature kSignatures[] = {
-    {0, "version https://git-lfs",
-     "a Git LFS pointer, not the checkpoint that it points to; run `git lfs pull` to fetch that"},
+constexpr Signature kModels[] = {
     {0, "GGUF",
      "a GGUF file, not a PyTorch checkpoint; read it with llama.cpp or the gguf package"},
     {0, "\x89HDF\r\n\x1a\n", "an HDF5 file, not a PyTorch checkpoint; read it with h5py or Keras"},
     {4, "TFL3", "a TensorFlow Lite model, not a PyTorch checkpoint; run it with LiteRT"},
-    {0, "BZh", kCompressed},
-    {0,
-     "\xfd"
-     "7zXZ",
-     kCompressed},
+    {4, "PTMF",
+     "PyTorch's mobile flatbuffer, which libtw doesn't read; load it with "
+     "torch.jit.jit_module_from_flatbuffer, and save it with torch.jit.save"},
+    {4, "ET1",
+     "an ExecuTorch program (.pte), a flatbuffer for mobile devices; open the .pt2 or the "
+     "checkpoint that it was exported from"},
+    {4, "FT01",
+     "ExecuTorch's weights (.ptd), a flatbuffer for mobile devices; open the .pt2 or the "
+     "checkpoint that they were exported from"},
+};
+
+// joblib writes each of these, and its pickle is what unpacking gives.
+constexpr Signature kCompressors[] = {
+    {0, "BZh", "bzip2 (bz2)"},
+    {0, "\xfd\x37zXZ", "xz"},
+    {0, "\x5d\0\0"sv, "lzma"},
+    {0, "\x04\x22\x4d\x18", "lz4"},
+};
+
+constexpr const char *kCompressed = "a compressed archive, not a checkpoint; unpack it first";
+
+constexpr Signature kOthers[] = {
+    {0, "version https://git-lfs",
+     "a Git LFS pointer, not the checkpoint that it points to; run `git lfs pull` to fetch that"},
     {0, "\x28\xb5\x2f\xfd", kCompressed},
     {0, "7z\xbc\xaf", kCompressed},
     {0, "Rar!", kCompressed},
 };
+
+const char *match(std::span<const Signature> signatures, std::string_view start) {
+  for (const auto &[offset, magic, verdict] : signatures) {
+    if (start.size() > offset && start.substr(offset).starts_with(magic)) return verdict;
+  }
+  return nullptr;
+}
+
+// Lua Torch starts with the type of its value, 3 for a table or 4 for an object, and the value's
+// number, 1. Those are 32-bit integers, or lines in its ASCII mode.
+bool is_lua_torch(std::string_view start) {
+  return std::ranges::any_of(
+      std::array{"\3\0\0\0\1\0\0\0"sv, "\4\0\0\0\1\0\0\0"sv, "3\n1\n"sv, "4\n1\n"sv},
+      [&](std::string_view mark) { return start.starts_with(mark); });
+}
 
 // A ModelProto starts with ir_version, field 1, and goes on with another of its fields.
 bool is_onnx(std::string_view start) {
@@ -56,11 +87,14 @@ const char *verdict_on_text(std::string_view start) {
   return nullptr;
 }
 
-const char *verdict_on(std::string_view start) {
-  for (const auto &[offset, magic, verdict] : kSignatures) {
-    if (start.size() > offset && start.substr(offset).starts_with(magic)) return verdict;
+std::string verdict_on(std::string_view start) {
+  if (const char *verdict = match(kOthers, start)) return verdict;
+  if (const char *method = match(kCompressors, start)) {
+    return concat("compressed with ", method,
+                  ", which libtw doesn't read; unpack it first, or if joblib wrote it, dump it "
+                  "again with compress=3");
   }
-  if (is_onnx(start)) return "an ONNX model, not a PyTorch checkpoint; run it with ONNX Runtime";
+  if (const char *verdict = verdict_on_foreign_model(start)) return verdict;
   if (const char *verdict = verdict_on_text(start)) return verdict;
   if (start.find_first_not_of('\0') == start.npos) {
     return "not a checkpoint: it starts with zeros, as an unfinished download does; fetch it again";
@@ -70,6 +104,16 @@ const char *verdict_on(std::string_view start) {
 }
 
 }  // namespace
+
+const char *verdict_on_foreign_model(std::string_view start) {
+  if (const char *verdict = match(kModels, start)) return verdict;
+  if (is_lua_torch(start)) {
+    return "a Lua Torch (Torch7) .t7 file, not a PyTorch checkpoint; read it with the torchfile "
+           "package, and save its arrays with numpy.savez";
+  }
+  return is_onnx(start) ? "an ONNX model, not a PyTorch checkpoint; run it with ONNX Runtime"
+                        : nullptr;
+}
 
 void refuse_foreign_file(std::string_view start) {
   if (start.empty()) {

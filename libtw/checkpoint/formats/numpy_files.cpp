@@ -1,19 +1,21 @@
 // NumPy's .npy: a mark, a version, a header that is a Python dict, and the elements. An .npz is a
 // zip of them.
 #include <algorithm>
-#include <charconv>
 
 #include "checkpoint/cursor.h"
 #include "checkpoint/decode.h"
 #include "checkpoint/dtype_codes.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/npy_header.h"
+#include "checkpoint/formats/unread.h"
+#include "checkpoint/numpy_types.h"
 #include "checkpoint/values.h"
 #include "core/text.h"
 
 namespace tw {
 namespace {
 
-constexpr std::string_view kMark = "\x93NUMPY";
+constexpr std::string_view kMark = "\x93NUMPY", kExtension = ".npy";
 constexpr int64_t kPreambleBytes = 12, kMaxHeaderBytes = 1 << 20;
 
 // Where the header starts and ends.
@@ -29,36 +31,6 @@ std::pair<int64_t, int64_t> header_range(std::string_view start) {
   return {cursor.position(), cursor.position() + size};
 }
 
-std::string_view without_space(std::string_view text) {
-  return text.substr(std::min(text.size(), text.find_first_not_of(" \t\n")));
-}
-
-// The text after `key` and its colon. Names in a record dtype may look like keys, but come earlier.
-std::string_view field(std::string_view header, std::string_view key) {
-  for (const char *mark : {"'", "\""}) {
-    const size_t found = header.rfind(concat(mark, key, mark));
-    const std::string_view rest =
-        found == header.npos ? "" : without_space(header.substr(found + key.size() + 2));
-    if (rest.starts_with(':')) return without_space(rest.substr(1));
-  }
-  fail_damaged("an array's header has no ", key);
-}
-
-Dims shape_in(std::string_view text) {
-  if (!text.starts_with('(')) fail_damaged("an array's shape is malformed");
-  Dims shape;
-  for (text = without_space(text.substr(1)); !text.starts_with(')'); text = without_space(text)) {
-    int64_t size = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), size);
-    if (error != std::errc()) fail_damaged("an array's shape is malformed, or too large");
-    shape.push_back(size);
-    text.remove_prefix(end - text.data());
-    if (text.starts_with('L')) text.remove_prefix(1);  // from Python 2
-    if ((text = without_space(text)).starts_with(',')) text.remove_prefix(1);
-  }
-  return shape;
-}
-
 // An array of objects is a pickle whose state ends with a list of them. numpy.save() of a dict
 // gives one with no dimensions.
 Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
@@ -69,49 +41,67 @@ Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
   return !items ? array : shape.empty() && items->size() == 1 ? items->front() : state.back();
 }
 
-// Nothing for an array that is no tensor.
-Value array_of(const Source &file, Document &document) {
+struct Array {
+  Value value;  // absent for an array that is no tensor
+  bool loses_numbers = false;
+};
+
+Array array_of(const Source &file, Document &document) {
   const int64_t size = file.size();
   const auto [header_begin, header_end] = header_range(file.peek(kPreambleBytes).chars());
   if (header_end > size) fail_truncated("it ends inside an array's header");
   const Bytes front = file.peek(header_end);
-  const std::string_view header = front.chars().substr(header_begin, header_end - header_begin);
-  const Dims shape = shape_in(field(header, "shape"));
-  const std::string_view order = field(header, "fortran_order");
-  if (!order.starts_with("True") && !order.starts_with("False"))
-    fail_damaged("an array's order is malformed");
-  std::string_view code = field(header, "descr");
-  if (code.size() < 3 || (code[0] != '\'' && code[0] != '"')) return {};
-  code = code.substr(1, code.find(code[0], 1) - 1);
-  const bool big_endian = code.starts_with('>');
-  if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+  const NpyHeader header = parse_npy_header(front.chars().substr(header_begin));
+  const Dims &shape = header.shape;
+  const std::string_view code = without_byte_order(header.code);
 
   if (code.starts_with('O'))
-    return objects_in(Source(file.from(header_end).read()), shape, document);
+    return {objects_in(Source(file.from(header_end).read()), shape, document)};
   const tw_dtype dtype = dtype_of_numpy_code(code);
   if (dtype == TW_DTYPE_UNKNOWN) {
     // ml_dtypes' floats are saved as raw bytes, with nothing to say what they were.
-    if (code.find_first_of("fcV") != 0) return {};
-    return document.add(Leaf::unreadable(
+    if (code.find_first_of("fcV") != 0) return {{}, header.has_numeric_fields};
+    return {document.add(Leaf::unreadable(
         dtype, shape,
-        concat("libtw has no dtype for NumPy's ", quote(code), "; save it as float32")));
+        concat("libtw has no dtype for NumPy's ", quote(code), "; save it as float32")))};
   }
 
-  const bool fortran = order.starts_with('T');
   View layout = c_order_view(nullptr, dtype, shape);
-  if (fortran) {
+  if (header.fortran_order) {
     std::ranges::reverse(layout.shape);
     layout = {nullptr, dtype, shape, c_strides(layout.shape)};
     std::ranges::reverse(layout.strides);
   }
   const int64_t needed = layout.byte_count();
   if (needed > size - header_end) fail_truncated("it ends inside the array ", layout);
-  if (needed < size - header_end)
-    document.warn("bytes after an array were ignored: of several saves, only the first is read");
+  report_tail(file.from(header_end + needed), document);
   auto storage = std::make_shared<Storage>(file.slice(header_end, needed));
-  if (big_endian) storage = byte_swapped(storage, dtype);
+  if (header.code.starts_with('>')) storage = byte_swapped(storage, dtype);
   storage->require_alignment(layout.item_size());
-  return document.add({std::move(layout), std::move(storage)});
+  return {document.add({std::move(layout), std::move(storage)})};
+}
+
+// As for numpy.load, an array need not have the extension. Nothing if another member is a
+// checkpoint, which makes the archive one of several checkpoints.
+std::optional<std::vector<size_t>> arrays_in(const Archive &archive) {
+  std::vector<size_t> arrays;
+  bool has_extension = false;
+  for (size_t member = 0; member < archive.count(); ++member) {
+    const std::string_view name = archive.name(member);
+    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
+    has_extension |= name.ends_with(kExtension);
+    arrays.push_back(member);
+  }
+  if (!arrays.empty() && !has_extension) return std::nullopt;
+  bool has_checkpoint = false;
+  std::erase_if(arrays, [&](size_t member) {
+    if (archive.name(member).ends_with(kExtension)) return false;
+    const Bytes start = archive.open(member).peek(kSniffedBytes);
+    if (is_npy(start.chars())) return false;
+    has_checkpoint |= looks_like_checkpoint(start.chars());
+    return true;
+  });
+  return has_checkpoint ? std::nullopt : std::optional(arrays);
 }
 
 }  // namespace
@@ -119,7 +109,7 @@ Value array_of(const Source &file, Document &document) {
 bool is_npy(std::string_view start) { return start.starts_with(kMark); }
 
 Value read_npy(const Source &file, Document &document) {
-  const Value array = array_of(file, document);
+  const Value array = array_of(file, document).value;
   if (!array.present())
     fail(
         TW_ERR_UNSUPPORTED,
@@ -128,23 +118,26 @@ Value read_npy(const Source &file, Document &document) {
 }
 
 std::optional<Value> read_npz(const Archive &archive, Document &document) {
-  for (size_t member = 0; member < archive.count(); ++member) {
-    if (!archive.name(member).ends_with(".npy") && !archive.name(member).ends_with('/'))
-      return std::nullopt;
-  }
+  const std::optional<std::vector<size_t>> arrays = arrays_in(archive);
+  if (!arrays) return std::nullopt;
   const Value root = document.heap.container(Kind::Dict);
-  for (size_t member = 0; member < archive.count(); ++member) {
-    const std::string_view name = archive.name(member);
-    if (name.ends_with('/')) continue;
-    const Value array = with_context([&] { return quote(name); },
+  for (const size_t member : *arrays) {
+    std::string_view name = archive.name(member);
+    const Array array = with_context([&] { return quote(name); },
                                      [&] { return array_of(archive.open(member), document); });
-    if (array.present()) {
-      document.heap.assign(root, document.heap.text(Kind::String2, name.substr(0, name.size() - 4)),
-                           array);
+    if (array.value.present()) {
+      if (name.ends_with(kExtension)) name.remove_suffix(kExtension.size());
+      document.heap.assign(root, document.heap.text(Kind::String2, name), array.value);
+    } else if (array.loses_numbers) {
+      document.report_loss(concat(quote(name), " holds records, and the numbers in them were left ",
+                                  "out; save each field as an array"));
     } else {
       document.warn(concat(quote(name), " holds strings, dates or records, and was left out"));
     }
   }
+  report_members(archive, document, [&](size_t member) {
+    return std::ranges::binary_search(*arrays, member) ? MemberUse::Accounted : MemberUse::Unknown;
+  });
   return root;
 }
 

@@ -1,12 +1,14 @@
 // What torch.save has written since 1.6, and torch.jit.save too: a zip whose one folder holds
-// data.pkl, and data/KEY for each storage.
+// data.pkl, and data/KEY for each storage. TorchScript adds constants.pkl, and the lite interpreter
+// bytecode.pkl, each with a folder of storages too.
 #include <algorithm>
 #include <array>
+#include <unordered_set>
 
 #include "checkpoint/decode.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/unread.h"
 #include "checkpoint/interpreter.h"
-#include "checkpoint/pickle/machine.h"
 #include "core/text.h"
 
 namespace tw {
@@ -36,7 +38,7 @@ bool has_company(const Archive &archive, std::string_view pickle_name) {
 std::pair<Value, bool> read_pickle(const Source &record, Document &document) {
   pickle::Decoded decoded;
   try {
-    decoded = pickle::decode(record, document.heap, document.limits);
+    decoded = decode_pickle(record, document);
   } catch (const Error &) {
     record.verify();  // a failed checksum is the better explanation
     throw;
@@ -53,6 +55,114 @@ Source after_verifying(const Source &pickle, const Source &storage) {
     return storage.copy();
   });
 }
+
+class Reader {
+ public:
+  Reader(const Archive &archive, std::string_view folder, Document &document)
+      : archive_(archive),
+        folder_(folder),
+        document_(document),
+        big_endian_(is_big_endian(archive, folder)),
+        opened_(archive.count()) {}
+
+  Value read(size_t pickle) {
+    const Value root = value_in(pickle, "data/");
+    if (const std::optional<size_t> member = archive_.find(concat(folder_, "constants.pkl")))
+      add_constants(root, constants_in(*member), document_);
+    report_members(archive_, document_, [&](size_t member) { return use_of(member); });
+    return root;
+  }
+
+ private:
+  MemberUse use_of(size_t member) const {
+    if (opened_[member]) return MemberUse::Accounted;
+    std::string_view name = archive_.name(member);
+    if (!name.starts_with(folder_)) return MemberUse::Unknown;
+    name.remove_prefix(folder_.size());
+    const auto starts = [&](std::string_view start) { return name.starts_with(start); };
+    if (std::ranges::any_of(std::array{"data/", "constants/", "bytecode/"}, starts))
+      return MemberUse::Storage;
+    // Among these are a trace's sample inputs.
+    constexpr std::string_view kOwn[] = {"data.pkl", "constants.pkl", "bytecode.pkl",
+                                         "code/",    "traced_inputs", "mobile_debug",
+                                         "version",  "byteorder",     ".data/"};
+    return std::ranges::any_of(kOwn, starts) ? MemberUse::Accounted : MemberUse::Unknown;
+  }
+
+  // The code calls item N of the tuple cN.
+  Value constants_in(size_t member) {
+    pickle::Heap &heap = document_.heap;
+    const Value constants = heap.container(Kind::Dict);
+    const Values items = sequence_of(value_in(member, "constants/")).value_or(Values());
+    for (size_t i = 0; i < items.size(); ++i)
+      heap.assign(constants, heap.text(Kind::String, concat("c", i)), items[i]);
+    if (const std::vector<Value> more = tensors_of_bytecode(); !more.empty())
+      heap.assign(constants, {Kind::String, "bytecode"}, heap.container(Kind::List, more));
+    return constants;
+  }
+
+  // Those whose storages no other pickle has. Since version 5, the bytecode shares the constants'
+  // storages, and so it is seldom worth reading.
+  std::vector<Value> tensors_of_bytecode() {
+    const std::optional<size_t> bytecode = archive_.find(concat(folder_, "bytecode.pkl"));
+    bool has_own_folder = false, is_needed = false;
+    std::unordered_set<const Storage *> shared;
+    for (size_t member = 0; bytecode && member < archive_.count(); ++member) {
+      shared.insert(opened_[member].get());
+      if (use_of(member) != MemberUse::Storage || archive_.name(member).ends_with('/')) continue;
+      is_needed = true;
+      has_own_folder |= archive_.name(member).substr(folder_.size()).starts_with("bytecode/");
+    }
+    if (!is_needed) return {};
+    const size_t first = document_.leaf_count();
+    value_in(*bytecode, has_own_folder ? "bytecode/" : "constants/");
+    std::vector<Value> tensors;
+    for (size_t number = first; number < document_.leaf_count(); ++number) {
+      const Leaf &leaf = *document_.leaf(Value::foreign(number));
+      if (!leaf.is_storage && !shared.contains(leaf.storage.get()))
+        tensors.push_back(Value::foreign(number));
+    }
+    return tensors;
+  }
+
+  // `storages` is the folder of the pickle's storages.
+  Value value_in(size_t pickle_member, std::string_view storages) {
+    if (archive_.size(pickle_member) > document_.limits.max_pickle_bytes) {
+      fail_limit("its pickle is too large", "max_pickle_bytes", document_.limits.max_pickle_bytes);
+    }
+    const size_t first_object = document_.heap.objects().size();
+    const Source pickle = archive_.open(pickle_member);
+    const std::pair read = read_pickle(pickle, document_);
+    const bool verified = read.second;
+
+    std::string name = concat(folder_, storages);
+    const size_t prefix_size = name.size();
+    const auto find = [&](std::string_view key, tw_dtype dtype,
+                          int64_t size) -> std::shared_ptr<Storage> {
+      name.resize(prefix_size);
+      const std::optional<size_t> member = archive_.find(name += key);
+      if (document_.salvage && (!member || archive_.size(*member) < size)) return nullptr;
+      if (!member) fail_damaged("the storage ", quote(name), " is missing");
+      if (archive_.size(*member) < size) {
+        fail_damaged("the storage ", quote(name), " is too short: it has ", archive_.size(*member),
+                     " bytes of ", size);
+      }
+      std::shared_ptr<Storage> &storage = opened_[*member];
+      if (storage) return storage;
+      const Source record = archive_.open(*member);
+      storage = std::make_shared<Storage>(verified ? record : after_verifying(pickle, record));
+      return big_endian_ ? storage = byte_swapped(storage, dtype) : storage;
+    };
+    Interpreter(document_, {find, big_endian_, pickle}).run(first_object);
+    return read.first;
+  }
+
+  const Archive &archive_;
+  const std::string_view folder_;
+  Document &document_;
+  const bool big_endian_;
+  std::vector<std::shared_ptr<Storage>> opened_;
+};
 
 }  // namespace
 
@@ -73,8 +183,8 @@ std::optional<size_t> find_torch_pickle(const Archive &archive, Document &docume
   const size_t outermost = std::ranges::min(
       found, {}, [&](size_t member) { return std::ranges::count(archive.name(member), '/'); });
   if (found.size() > 1) {
-    document.warn(concat("the archive holds ", found.size(), " checkpoints, and only ",
-                         quote(archive.name(outermost)), " was read"));
+    document.report_loss(concat("the archive holds ", found.size(), " checkpoints, and only ",
+                                quote(archive.name(outermost)), " was read"));
   }
   return outermost;
 }
@@ -90,41 +200,18 @@ bool is_big_endian(const Archive &archive, std::string_view folder) {
 Value read_torch_archive(const Archive &archive, size_t pickle_member, Document &document) {
   const std::string_view pickle_name = archive.name(pickle_member);
   const std::string_view folder = pickle_name.substr(0, pickle_name.size() - kPickleName.size());
-  const bool big_endian = is_big_endian(archive, folder);
-  if (archive.size(pickle_member) > document.limits.max_pickle_bytes) {
-    fail_limit("its pickle is too large", "max_pickle_bytes", document.limits.max_pickle_bytes);
-  }
-  const size_t first_object = document.heap.objects().size();
-  const Source pickle = archive.open(pickle_member);
-  const std::pair read = read_pickle(pickle, document);
-  const bool verified = read.second;
+  return Reader(archive, folder, document).read(pickle_member);
+}
 
-  std::vector<std::shared_ptr<Storage>> opened(archive.count());
-  std::string name = concat(folder, "data/");
-  const size_t prefix_size = name.size();
-  const auto find = [&](std::string_view key, tw_dtype dtype,
-                        int64_t size) -> std::shared_ptr<Storage> {
-    name.resize(prefix_size);
-    const std::optional<size_t> member = archive.find(name += key);
-    if (document.salvage && (!member || archive.size(*member) < size)) return nullptr;
-    if (!member) fail_damaged("the storage ", quote(name), " is missing");
-    if (archive.size(*member) < size) {
-      fail_damaged("the storage ", quote(name), " is too short: it has ", archive.size(*member),
-                   " bytes of ", size);
-    }
-    std::shared_ptr<Storage> &storage = opened[*member];
-    if (storage) return storage;
-    const Source record = archive.open(*member);
-    storage = std::make_shared<Storage>(verified ? record : after_verifying(pickle, record));
-    return big_endian ? storage = byte_swapped(storage, dtype) : storage;
-  };
-  Interpreter(document, {find, big_endian, pickle}).run(first_object);
-  if (archive.find(concat(folder, "constants/0"))) {
-    document.warn(
-        "some tensors are constants of its TorchScript code, as all are once it is frozen; they "
-        "have no names, and are not listed");
-  }
-  return read.first;
+// A module with a __getstate__ of its own may have a state that is no dict.
+void add_constants(Value module, Value constants, Document &document) {
+  if (constants.node().items.size == 0) return;
+  if (!module.is(Kind::Object) || module.object().meaning.present())
+    return document.report_loss("the constants of its code belong to no module, and are left out");
+  pickle::Object &object = module.object();
+  Value &fields = object.state.is(Kind::Dict) ? object.state : object.kwargs;
+  if (!fields.is(Kind::Dict)) fields = document.heap.container(Kind::Dict);
+  document.heap.assign(fields, {Kind::String, "CONSTANTS"}, constants);
 }
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include "checkpoint/cursor.h"
 #include "checkpoint/decode.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/unread.h"
 #include "checkpoint/json.h"
 #include "checkpoint/values.h"
 #include "core/text.h"
@@ -61,11 +62,14 @@ class Reader {
   Reader(const Archive &archive, std::string_view folder, Document &document)
       : archive_(archive),
         document_(document),
+        folder_(folder),
         big_endian_(is_big_endian(archive, folder)),
-        opened_(archive.count()) {}
+        opened_(archive.count()),
+        used_(archive.count()) {}
 
   // `base` is the folder of the table's records.
   void add_table(Value model, size_t member, std::string_view base) {
+    used_[member] = true;
     const Value json =
         decode_json(archive_.read(member).chars(), "its table of tensors", document_.heap);
     const std::optional<Values> entries = mapping_of(lookup(json, "config"));
@@ -79,8 +83,34 @@ class Reader {
     document_.heap.append(model.node().items, mapping_of(read_member(member)).value_or(Values()));
   }
 
+  void report_unused() {
+    report_members(archive_, document_, [&](size_t member) {
+      const auto is_in = [&](const char *part) {
+        const std::string_view name = archive_.name(member);
+        return name.starts_with(folder_) && name.substr(folder_.size()).starts_with(part);
+      };
+      if (used_[member] || is_in("data/sample_inputs/") || is_in("serialized_example_inputs"))
+        return MemberUse::Accounted;
+      return is_in("data/weights/") || is_in("data/constants/") ? MemberUse::Storage
+                                                                : MemberUse::Unknown;
+    });
+  }
+
  private:
+  // A script object, such as a layer's packed weights, is a file of its own.
+  Value object_in(size_t member) {
+    document_.inflate(archive_.size(member));
+    if (!document_.parts_to_search) {
+      const Survey found = survey(archive_.open(member), document_);
+      if (!found.has_numbers) return Value::none();
+      if (found.problem.empty()) return read_member(member);
+    }
+    report_member(archive_, member, document_);
+    return Value::none();
+  }
+
   Value read_member(size_t member) {
+    used_[member] = true;
     document_.inflate(archive_.size(member));  // many entries could name the same record
     return with_context([&] { return quote(archive_.name(member)); },
                         [&] { return read_bytes(archive_.open(member), document_).root; });
@@ -91,7 +121,8 @@ class Reader {
     const std::optional<size_t> member =
         file.is_text() ? archive_.find(concat(base, file.text())) : std::nullopt;
     if (!member) fail_damaged("a record that its table of tensors names is missing");
-    if (!meta.is(Kind::Dict)) return Value::none();  // a script object
+    used_[*member] = true;
+    if (!meta.is(Kind::Dict)) return object_in(*member);
     if (is_true(lookup(entry, "use_pickle"))) return read_member(*member);
 
     const View layout{nullptr, dtype_of_number(lookup(meta, "dtype")),
@@ -118,8 +149,10 @@ class Reader {
 
   const Archive &archive_;
   Document &document_;
+  const std::string_view folder_;
   const bool big_endian_;
   std::vector<std::shared_ptr<Storage>> opened_;
+  std::vector<bool> used_;
 };
 
 // The oldest form, with its members at the top of the zip.
@@ -131,6 +164,7 @@ std::optional<Value> read_first_form(const Archive &archive, Document &document)
                            "serialized_constants.pt", "serialized_constants.json"}) {
     if (const std::optional<size_t> member = archive.find(name)) reader.add_saved(model, *member);
   }
+  reader.report_unused();
   return model;
 }
 
@@ -161,6 +195,7 @@ std::optional<Value> read_torch_export(const Archive &archive, Document &documen
     fail(TW_ERR_UNSUPPORTED,
          "this .pt2 holds compiled code, and no table of weights; open the one from "
          "torch.export.save");
+  reader.report_unused();
   if (models.size() == 1) return models.begin()->second;
   const Value root = document.heap.container(Kind::Dict);
   for (const auto &[name, model] : models)

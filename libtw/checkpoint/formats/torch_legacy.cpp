@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/unread.h"
 #include "checkpoint/interpreter.h"
 #include "checkpoint/name_table.h"
-#include "checkpoint/pickle/machine.h"
 #include "core/text.h"
 
 namespace tw {
@@ -132,7 +132,7 @@ Value read_torch_legacy(const Source &file, Document &document) {
   int64_t offset = 0;
   const auto rest = [&] { return file.from(offset); };
   const auto next_pickle = [&] {
-    const pickle::Decoded decoded = pickle::decode(rest(), document.heap, document.limits);
+    const pickle::Decoded decoded = decode_pickle(rest(), document);
     offset += decoded.size;
     return decoded.root;
   };
@@ -149,11 +149,7 @@ Value read_torch_legacy(const Source &file, Document &document) {
   LegacyStorages storages(file);
   Interpreter(document, {std::bind_front(&LegacyStorages::declare, &storages)}).run(first_object);
   offset = storages.locate(offset, keys.node().items.values(), document.salvage);
-  if (is_torch_legacy(rest().peek(kSniffedBytes).chars())) {
-    document.warn("the file holds several saves, and only the first was read");
-  } else if (rest().size() > 0) {
-    document.warn(concat(rest().size(), " bytes after the checkpoint were ignored"));
-  }
+  report_tail(rest(), document);
   return root;
 }
 

@@ -5,7 +5,6 @@
 
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/interpreter.h"
-#include "checkpoint/pickle/machine.h"
 #include "checkpoint/source_cursor.h"
 
 namespace tw {
@@ -20,8 +19,7 @@ class Stream {
   }
 
   Value next_pickle() {
-    const pickle::Decoded decoded =
-        pickle::decode(cursor_.rest(), document_.heap, document_.limits);
+    const pickle::Decoded decoded = decode_pickle(cursor_.rest(), document_);
     cursor_.skip(decoded.size);
     return decoded.root;
   }

@@ -38,8 +38,11 @@ using Form = Object::Form;
 
 class Machine {
  public:
-  Machine(const Source &input, Heap &heap, const Limits &limits)
-      : input_(input, "its pickle"), heap_(heap), max_size_(limits.max_pickle_bytes) {}
+  Machine(const Source &input, Heap &heap, const Limits &limits, const AfterBuild &after_build)
+      : input_(input, "its pickle"),
+        heap_(heap),
+        max_size_(limits.max_pickle_bytes),
+        after_build_(after_build) {}
 
   Machine(const Machine &) = delete;
   Machine &operator=(const Machine &) = delete;
@@ -54,7 +57,7 @@ class Machine {
         fail_limit("its pickle is too large", "max_pickle_bytes", max_size_);
       }
       const Op op{input_.read<uint8_t>()};
-      if (op == Op::Stop) return {pop(), input_.position(), long_text_bytes_};
+      if (op == Op::Stop) return {pop(), input_.position(), long_text_bytes_, has_bytes_};
       step(op);
     }
   }
@@ -243,6 +246,7 @@ class Machine {
   template <class Length>
   void push_text(Kind kind) {
     const uint64_t size = input_.read<Length>();
+    if (kind != Kind::String && size >= uint64_t{kSmallestFile}) has_bytes_ = true;
     if (size >= Heap::kLongText) {
       push(heap_.long_text(kind, input_.skip(size)));
       long_text_bytes_ += static_cast<int64_t>(size);
@@ -311,6 +315,8 @@ class Machine {
     const Value state = pop(), target = top();
     if (target.is(Kind::Object)) {
       target.object().state = state;
+      const Value replacement = after_build_ ? after_build_(target.object(), input_) : Value();
+      if (replacement.present()) stack_.data[stack_.size - 1] = replacement;
     } else if (!target.is(Kind::Global)) {
       malformed("state is given to something that is no object");
     }
@@ -319,6 +325,8 @@ class Machine {
   SourceCursor input_;
   Heap &heap_;
   const int64_t max_size_;
+  const AfterBuild &after_build_;
+  bool has_bytes_ = false;
   int64_t op_position_ = 0, long_text_bytes_ = 0;
   Array stack_, marks_, memo_;
   uint32_t floor_ = 0;  // the stack's size at the last mark
@@ -328,8 +336,9 @@ class Machine {
 
 }  // namespace
 
-Decoded decode(const Source &input, Heap &heap, const Limits &limits) {
-  return Machine(input, heap, limits).run();
+Decoded decode(const Source &input, Heap &heap, const Limits &limits,
+               const AfterBuild &after_build) {
+  return Machine(input, heap, limits, after_build).run();
 }
 
 }  // namespace tw::pickle

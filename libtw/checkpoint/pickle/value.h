@@ -124,8 +124,9 @@ struct Global {
 struct Object : Node {
   enum class Form : uint8_t { Call, Instance, PersistentId };
   // An interpreter's finding: that this is a container with nothing to it but its items or entries,
-  // or a value whose fields are only bookkeeping.
-  enum class Role : uint8_t { Unknown, Mapping, Sequence, Opaque };
+  // or a value whose fields are only bookkeeping. A holder stands in for bytes that are a
+  // checkpoint: its `callable` is the value that was saved, and its `kwargs` what the bytes hold.
+  enum class Role : uint8_t { Unknown, Mapping, Sequence, Opaque, Holder };
 
   Form form = Form::Call;
   Role role = Role::Unknown;
