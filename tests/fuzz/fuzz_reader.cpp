@@ -1,10 +1,82 @@
 // libFuzzer's entry: opens the input as a checkpoint, and uses all of it.
+//
+// An input that starts with kFolderMark describes a folder. The rest of its first line is the path
+// to open there. Each file is kFileMark, a line with its path, and its content.
+#include <algorithm>
+#include <cctype>
 #include <cstdlib>
-#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <string_view>
 
 #include "tw.h"
 
 namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFolderMark = "FOLDER ", kFileMark = "\n=FILE ";
+constexpr int kMaxFiles = 16;
+
+// Removes the text before `mark`, and the mark, from `input`, and returns that text.
+std::string_view take_until(std::string_view &input, std::string_view mark) {
+  const std::string_view text = input.substr(0, input.find(mark));
+  input.remove_prefix(std::min(input.size(), text.size() + mark.size()));
+  return text;
+}
+
+// A temporary folder, which is emptied for each input.
+class Scratch {
+ public:
+  Scratch() : root_((fs::temp_directory_path() / "tw-fuzz-XXXXXX").string()) {
+    if (!mkdtemp(root_.data())) std::abort();
+  }
+  Scratch(const Scratch &) = delete;
+  Scratch &operator=(const Scratch &) = delete;
+  ~Scratch() { fs::remove_all(root_); }
+
+  // Writes the files that `description` holds, and returns the path to open.
+  fs::path fill(std::string_view description) const {
+    fs::remove_all(inside(""));
+    fs::create_directory(inside(""));
+    const fs::path target = inside(take_until(description, kFileMark));
+    for (int count = 0; count < kMaxFiles && !description.empty(); ++count) {
+      std::string_view file = take_until(description, kFileMark);
+      const fs::path path = inside(take_until(file, "\n"));
+      std::error_code clash;  // of a folder's name with a file's, which only loses this file
+      fs::create_directories(path.parent_path(), clash);
+      std::ofstream(path, std::ios::binary) << file;
+    }
+    return target;
+  }
+
+ private:
+  // No name leads out of the folder.
+  fs::path inside(std::string_view name) const {
+    constexpr size_t kMaxName = 100;
+    std::string path = root_ + "/input/";
+    for (const char c : name.substr(0, kMaxName)) {
+      const bool is_plain = std::isalnum(static_cast<unsigned char>(c)) || c == '-' || c == '/' ||
+                            (c == '.' && !path.ends_with('.'));
+      path += is_plain ? c : '_';
+    }
+    return path;
+  }
+
+  std::string root_;
+};
+
+tw_status open(std::string_view input, const tw_open_options &options, tw_checkpoint **out,
+               tw_error &err) {
+  if (!input.starts_with(kFolderMark)) {
+    const tw_owner lent{};
+    return tw_checkpoint_open_memory(input.data(), input.size(), &lent, &options, out, &err);
+  }
+  static const Scratch scratch;
+  const fs::path path = scratch.fill(input.substr(kFolderMark.size()));
+  return tw_checkpoint_open(path.c_str(), &options, out, &err);
+}
 
 // Every message must be one line that is safe to print, and none may admit a fault.
 bool succeeded(tw_status status, const tw_error &err) {
@@ -51,10 +123,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   options.max_name_bytes = 1 << 10;
   options.max_index_bytes = 4 << 20;
   options.max_expanded_bytes = 1 << 16;
-  const tw_owner lent{};
   tw_checkpoint *checkpoint;
   tw_error err;
-  if (succeeded(tw_checkpoint_open_memory(data, size, &lent, &options, &checkpoint, &err), err)) {
+  if (succeeded(open({reinterpret_cast<const char *>(data), size}, options, &checkpoint, err),
+                err)) {
     use(checkpoint);
     tw_checkpoint_close(checkpoint);
   }

@@ -4,6 +4,7 @@ import argparse
 import collections
 import gzip
 import io
+import json
 import pickle
 import re
 import sys
@@ -11,11 +12,17 @@ import warnings
 import zipfile
 from pathlib import Path
 
+import cloudpickle
+import dill
+import joblib
 import numpy as np
 import safetensors.torch
 import torch
+from joblib.numpy_pickle_compat import write_zfile
+from torch.jit.mobile import _backport_for_mobile_to_buffer
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+from support import old_torchscript as old
 from support.files import first_container, records_of, zip_of
 from support.tensors import quantized_tensors, sparse_tensors
 
@@ -46,7 +53,7 @@ def values():
     yield from quantized_tensors().values()
 
 
-def seeds():
+def files():
     for value in values():
         yield saved(value, _use_new_zipfile_serialization=False)
         yield saved(value, pickle_protocol=4)
@@ -68,6 +75,66 @@ def seeds():
     program = torch.export.export(torch.nn.Linear(1, 1), (torch.ones(1),))
     records = records_of(io.BytesIO(written(lambda file: torch.export.save(program, file))))
     yield zip_of({name: data for name, data in records.items() if len(data) < 1000})
+
+
+def other_picklers():
+    ragged = np.array([np.ones(1), None], dtype=object)
+    records = np.zeros(1, [("descr", "f4", (2,)), ("b", [("c", "U1")])])
+    arrays = [np.ones((2, 3), ">i2").T, ragged, records, np.ma.array([1.0], mask=[True]), {1}]
+    for options in ({"protocol": 0}, {"protocol": 2}, {}, {"compress": 1}):
+        yield written(lambda file, options=options: joblib.dump(arrays, file, **options))
+    yield written(write_zfile, pickle.dumps(arrays[0], 2))
+    yield dill.dumps(arrays, 2)
+    yield cloudpickle.dumps([arrays[0], lambda: 1])
+    yield written(np.savez, r=records)
+    yield zip_of({"a.npy": written(np.save, [1]) * 2, "b.pkl": pickle.dumps(arrays[0])}, "")
+    yield pickle.dumps(1) + pickle.dumps(2) + pickle.dumps(arrays[0])
+    inner = without_checksums(saved(torch.ones(1)))
+    yield pickle.dumps([inner, io.BytesIO(pickle.dumps([written(np.save, [1])]))])
+    yield pickle.dumps(bytearray(safetensors.torch.save({"w": torch.ones(1)})), 2)
+
+
+def torchscript():
+    def without_code(content):
+        records = records_of(io.BytesIO(content))
+        return zip_of({name: data for name, data in records.items() if "code/__" not in name})
+
+    frozen = torch.jit.freeze(torch.jit.script(torch.nn.Linear(1, 1).eval()))
+    lite = frozen._save_to_buffer_for_lite_interpreter()
+    yield without_code(lite)
+    yield without_code(_backport_for_mobile_to_buffer(io.BytesIO(lite), 4))
+    quantized = torch.quantize_per_tensor(torch.ones(2), 0.5, 1, torch.qint8)
+    tensors = [torch.ones(2, 2).T, quantized, torch.tensor(1)]
+    main = old.module("m", [old.module("0", w=0) | {"getStateAttributeId": "0"}], {"a": 0})
+    yield old.old_torchscript(main, tensors, old.attributes_of_1_1(1))
+    yield old.old_torchscript(main, tensors, old.attributes_of_1_2([old.tensor_of_1_2(1)]))
+
+
+def folder_of(files, target=""):
+    """Describe a folder, and the path to open in it, as fuzz_reader.cpp expects."""
+    parts = [f"\n=FILE {name}\n".encode() + content for name, content in files.items()]
+    return f"FOLDER {target}".encode() + b"".join(parts)
+
+
+def folders():
+    tensors = {"w": torch.ones(2, 2), "i": torch.arange(3)}
+    legacy = saved(tensors, _use_new_zipfile_serialization=False)
+    for content in (saved(tensors), legacy, written(np.savez_compressed, a=np.ones(2))):
+        yield folder_of({"m.pt": content}, "m.pt")
+    unzipped = records_of(io.BytesIO(saved(tensors)))
+    yield folder_of({f"archive/{name}": content for name, content in unzipped.items()})
+    shards = {
+        "model-00001-of-00002.safetensors": safetensors.torch.save({"w": tensors["w"]}),
+        "model-00002-of-00002.safetensors": saved({"i": tensors["i"]}),
+    }
+    index = json.dumps({"weight_map": dict(zip(tensors, shards, strict=True))}).encode()
+    for name in ("model.safetensors.index.json", "model.safetensors.index.fp16.json"):
+        yield folder_of({name: index} | shards)
+
+
+def seeds():
+    for group in (files, other_picklers, torchscript, folders):
+        yield from group()
 
 
 if __name__ == "__main__":
