@@ -71,9 +71,8 @@ standard_headers = []
 pch_args = []
 if get_option('b_pch') and (get_option('buildtype') == 'release' or sanitized)
   standard_headers = 'pch/standard.h'
-  # Before release 15, GCC's precompiled headers lose the pragmas that silence these within std::string.
-  compiler = meson.get_compiler('cpp')
-  if compiler.get_id() == 'gcc' and compiler.version().version_compare('<15')
+  # GCC 12's precompiled headers lose the pragmas that silence these false alarms within std::string.
+  if meson.get_compiler('cpp').get_id() == 'gcc'
     pch_args = ['-Wno-array-bounds', '-Wno-stringop-overflow', '-Wno-stringop-overread']
   endif
 endif
