@@ -12,12 +12,12 @@ export CCACHE_DIR ?= $(CURDIR)/build/ccache
 # ccache needs this to cache what is compiled with a precompiled header.
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_ctime,include_file_mtime
 
-# Through a shell, since make itself searches the PATH that it started with.
-RUN := env
+# Through env, since make itself searches the PATH that it started with, and ninja can't use make's jobserver.
+RUN := env -u MAKEFLAGS
 PIP := $(RUN) pip install --quiet --no-compile
 CORES := $(shell nproc)
 # Each core has one process of pytest, so torch starts no threads or compilers beside them.
-PYTEST := env OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 pytest -q -n $(CORES) --dist worksteal
+PYTEST := $(RUN) OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 pytest -q -n $(CORES) --dist worksteal
 MESON_TEST := $(RUN) meson test --print-errorlogs
 C_FILES := $(shell find include libtw python bindings tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
@@ -26,7 +26,7 @@ INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=false -Db_lundef=fal
 STRICT := -g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo check test test-long lint format test-python test-sanitized test-threads test-emulated fuzz bench
-.PHONY: test-native gpu-check gpu-wheels clean libtw test-tools
+.PHONY: test-native gpu-check gpu-wheels clean libtw libtw-sanitized test-tools
 
 demo: libtw
 	$(RUN) tw inspect examples/digits/model.pt
@@ -50,7 +50,7 @@ test:
 test-long: test-tools
 	test -f build/long/build.ninja || meson setup build/long -Dtests=true -Dwerror=true -Db_pch=false
 	$(MESON_TEST) -C build/long
-	$(PYTEST) --long -m long
+	$(PYTEST) -m long
 
 lint: test-tools
 	$(RUN) ruff check
@@ -70,17 +70,20 @@ format: test-tools
 test-python: test-tools
 	$(PYTEST)
 
-test-native: .venv/.build-group
+libtw-sanitized: .venv/.build-group
 	test -f build/sanitized/build.ninja || meson setup build/sanitized $(INSTRUMENTED) -Dtests=true \
 	  -Db_sanitize=address,undefined -Dc_args=-g1 -Dcpp_args='$(STRICT)'
+	$(RUN) ninja --quiet -C build/sanitized
+
+test-native: libtw-sanitized
 	$(MESON_TEST) -C build/sanitized
 
 # The Python tests again, over the libtw with ASan and UBSan that the native tests use.
-test-sanitized: test-tools test-native
+test-sanitized: test-tools libtw-sanitized
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so) $$(cc -print-file-name=libstdc++.so)" \
 	  LD_LIBRARY_PATH=$(CURDIR)/build/sanitized/libtw \
 	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-	  $(PYTEST) -m 'not builds and not pure' --capture=sys
+	  $(PYTEST) -m 'not (builds or pure or long)' --capture=sys
 
 test-threads: .venv/.build-group
 	test -f build/threads/build.ninja || meson setup build/threads $(INSTRUMENTED) -Dtests=true \
@@ -151,7 +154,7 @@ test-tools: libtw .venv/.test-group
 	@scripts/require aarch64 || echo "The tests for aarch64 will be skipped."
 	@scripts/require browser || echo "The tests of pages will be skipped."
 
-libtw: .venv/.libtw
+libtw: build/wheel/.installed
 	@$(RUN) ninja --quiet -C build/wheel
 	@scripts/link-package
 
@@ -162,13 +165,13 @@ libtw: .venv/.libtw
 	$(PIP) --group build
 	@touch $@
 
-.venv/.test-group: .venv/.build-group | .venv/.libtw
+.venv/.test-group: .venv/.build-group | build/wheel/.installed
 	$(PIP) --group test
 	$(PIP) --no-deps --group cuda-checks
 	@touch $@
 
 # These are the sources of what pip installs and scripts/link-package leaves alone.
-.venv/.libtw: .venv/.build-group meson.build python/meson.build libtw/tw.pc.in include/tw.h $(wildcard python/native/*)
+build/wheel/.installed: .venv/.build-group meson.build python/meson.build libtw/tw.pc.in include/tw.h $(wildcard python/native/*)
 	@echo "Building libtw, which takes about two minutes the first time."
 	$(PIP) --no-build-isolation -Cbuild-dir=build/wheel -Csetup-args=-Dtests=true .
 	@touch $@

@@ -4,7 +4,6 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-import torch
 from hypothesis import HealthCheck, settings
 
 import tw
@@ -21,16 +20,6 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="also run the tests that are marked long")
-
-
-def pytest_collection_modifyitems(config, items):
-    if not config.getoption("long"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("long")])
-        items[:] = [item for item in items if not item.get_closest_marker("long")]
-
-
 def pytest_sessionstart():
     if "libasan" in os.environ.get("LD_PRELOAD", ""):
         assert "sanitized/libtw/libtw.so" in Path("/proc/self/maps").read_text()
@@ -44,6 +33,8 @@ def container(request):
 @pytest.fixture
 def save(tmp_path):
     """Save a value with torch, each time to a new file, and return its path."""
+    import torch  # here, since the process that directs xdist's workers has no use for it
+
     numbers = count()
 
     def save(value, container="zip", **options):
