@@ -313,12 +313,12 @@ typedef struct tw_open_options {
   const char *name; /* what messages call the file; by default its path, or "<memory>" */
 
   /* Limits, each with its default. Past one, the error is TW_ERR_LIMIT and names it. */
-  uint64_t max_depth;          /* 4,096 levels of nesting */
+  uint64_t max_depth;          /* 4,096 levels of nesting, within one object */
   uint64_t max_name_bytes;     /* 64 KiB in one name */
-  uint64_t max_paths;          /* 2^26 paths to values, which shared references multiply */
+  uint64_t max_paths;          /* 2^26 paths to values, and one for each stored reference */
   uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
-  uint64_t max_index_bytes;    /* 1 GiB of memory for the decoded pickle and the names */
-  uint64_t max_expanded_bytes; /* 1 GiB by which a tensor's elements may exceed its storage */
+  uint64_t max_index_bytes;    /* for values and names: 1 GiB, and 64 times the files' size */
+  uint64_t max_expanded_bytes; /* 2 GiB that making tensors dense may add to one load */
   uint64_t max_inflation;      /* 100 times the files' size, beyond the first 2 GiB inflated */
 
   /* While a pipe is waited for and read, this is called at least ten times a second, and so can end
@@ -430,7 +430,12 @@ TW_API const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t
 /* ---- Nested values -------------------------------------------------------------------------- */
 
 /* What a tensor was when it was saved. */
-enum { TW_TENSOR_REQUIRES_GRAD = 1, TW_TENSOR_PARAMETER = 2, TW_TENSOR_NUMPY = 4 };
+enum {
+  TW_TENSOR_REQUIRES_GRAD = 1,
+  TW_TENSOR_PARAMETER = 2,
+  TW_TENSOR_NUMPY = 4,
+  TW_TENSOR_ATTRIBUTES = 8 /* it had Python attributes, which TW_TREE_ATTRIBUTES gives */
+};
 
 /* The items of an object, each None if the pickle gave it none. */
 enum {
@@ -469,7 +474,14 @@ enum {
    *   "quantized": shape, dtype's name, raw storage, offset, strides, torch's quantizer tuple;
    *   "meta": shape, dtype's name, strides.
    * tw_save_value() writes such values to a .pt as they were. */
-  TW_TREE_PARTS = 2
+  TW_TREE_PARTS = 2,
+  /* Give a tensor with the bit TW_TENSOR_ATTRIBUTES one more item, after any others: the dict of
+   * its attributes. tw_save_value() doesn't take such a value. */
+  TW_TREE_ATTRIBUTES = 4,
+  /* Give a nested tensor, or a subclass that computes its values from inner tensors, as an object
+   * whose state is the dict of those. Its arguments are its dtype's name and its shape, if the file
+   * has them. Without this flag it is a tensor that can't be read. */
+  TW_TREE_WRAPPERS = 8
 };
 
 typedef struct tw_tree_options {
@@ -497,6 +509,51 @@ TW_API const tw_value *tw_tree_root(const tw_tree *tree);
 /* Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread may be using
  * it. */
 TW_API void tw_tree_free(tw_tree *tree);
+
+/* A walk gives the same value as a tree, without the tree's memory, to a caller that builds values
+ * of its own. The caller carries out its steps on a stack, which ends with one value: the whole. */
+typedef struct tw_walk tw_walk;
+
+enum {
+  /* Pop `value.count` items, the last one first, and push the value that is made of them. A tuple
+   * gets all its items in this way, and an object its callable and its arguments. A list, a dict or
+   * a set may get more later. If `id` isn't 0, keep the value under that id; ids count up from 1.
+   */
+  TW_STEP_MAKE = 0,
+  /* Push the value that is kept under `id`. */
+  TW_STEP_RECALL = 1,
+  /* Pop `value.count` items, and add them to the value that is kept under `id`. For an object,
+   * `part` says what they are: its keywords or its state, as one item, or some of its appended
+   * items or assigned entries. A tensor's attributes come as its state. Otherwise `part` is 0. */
+  TW_STEP_FILL = 2
+};
+
+typedef struct tw_step {
+  int32_t action; /* a TW_STEP_* value */
+  int32_t part;   /* a TW_OBJECT_* value */
+  size_t id;
+  tw_value value; /* its `items` is NULL, and no NUL follows its `text` */
+} tw_step;
+
+/* Starts a walk. Like tw_checkpoint_tree(), it calls `skip` and reads the tensors before it
+ * returns. Free the result with tw_walk_free() before closing `checkpoint`. Thread-safe. */
+TW_API tw_status tw_checkpoint_walk(const tw_checkpoint *checkpoint, const tw_tree_options *options,
+                                    tw_walk **out, tw_error *err);
+
+/* Stores an array of the next steps, and its length, which is 0 at the end. The steps, their text
+ * and their tensors belong to `walk`, and last until the next call. After an error the walk can
+ * only be freed. No other thread may be using it. */
+TW_API tw_status tw_walk_next(tw_walk *walk, const tw_step **out, size_t *out_count, tw_error *err);
+
+/* Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread may be using
+ * it. */
+TW_API void tw_walk_free(tw_walk *walk);
+
+/* For a caller that is about to hold a dense copy of every tensor under every name, in `dtype`, or
+ * in the tensor's own for TW_DTYPE_UNKNOWN. Returns TW_ERR_LIMIT if sparse and expanded tensors
+ * would add more than max_expanded_bytes to those copies. It reads nothing. Thread-safe. */
+TW_API tw_status tw_checkpoint_check_expansion(const tw_checkpoint *checkpoint, tw_dtype dtype,
+                                               tw_error *err);
 
 /* ---- Saving --------------------------------------------------------------------------------- */
 

@@ -18,9 +18,11 @@ python.extension_module(
   '_glue',
   'native/exchange.c',
   'native/glue.c',
+  'native/load_values.c',
   'native/numpy_arrays.c',
   'native/numpy_memory.c',
   'native/products.c',
+  'native/save_values.c',
   'native/torch_tensors.c',
   kwargs: extension,
 )

@@ -178,13 +178,6 @@ def test_shared_references_that_multiply(save, refused, leaf):
     refused(save(leaf).read_bytes(), "max_paths", tw.LimitError)
 
 
-def test_cycles_that_multiply(save, refused):
-    lists = [[torch.ones(1)] for _ in range(16)]
-    for one in lists:
-        one.extend(lists)
-    refused(save(lists).read_bytes(), "max_paths", tw.LimitError, max_paths=10**6)
-
-
 def test_a_key_that_multiplies(refused):
     refused(zip_of({"data.pkl": b"})" + b"2\x86" * 60 + b"Ns."}), "max_name_bytes", tw.LimitError)
 

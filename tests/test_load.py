@@ -54,8 +54,10 @@ def test_deep_nesting():
     for _ in range(2999):
         (value,) = value
     assert value == []
-    with pytest.raises(tw.LimitError, match="nesting"):
-        tw.load(zip_of({"data.pkl": b"N" + b"\x85" * 3000 + b"."}))
+    value = tw.load(zip_of({"data.pkl": b"N" + b"\x85" * 3000 + b"."}))
+    for _ in range(3000):
+        (value,) = value
+    assert value is None
 
 
 def test_a_set_whose_hash_would_never_end():

@@ -1,13 +1,8 @@
 #include "api/boundary.h"
 #include "checkpoint/safe_globals.h"
-#include "checkpoint/tree.h"
 
 using namespace tw;
 using namespace tw::api;
-
-struct tw_tree {
-  const Tree tree;
-};
 
 namespace {
 
@@ -35,6 +30,8 @@ OpenSettings settings_of(const tw_open_options &options) {
   set(limits.max_index_bytes, options.max_index_bytes);
   set(limits.max_expanded_bytes, options.max_expanded_bytes);
   set(limits.max_inflation, options.max_inflation);
+  limits.paths_grow = options.max_paths == 0;
+  limits.index_grows = options.max_index_bytes == 0;
   using enum OpenSettings::Reading;
   OpenSettings settings{.limits = limits,
                         .reading = options.flags & TW_OPEN_MMAP      ? Mapped
@@ -146,21 +143,6 @@ tw_str tw_checkpoint_global(const tw_checkpoint *checkpoint, size_t index, int32
 tw_status tw_checkpoint_verify(const tw_checkpoint *checkpoint, size_t *out_count, tw_error *err) {
   return guard(err, [&] { required(out_count, "out_count") = unwrap(checkpoint).verify(); });
 }
-
-tw_status tw_checkpoint_tree(const tw_checkpoint *checkpoint, const tw_tree_options *given,
-                             tw_tree **out, tw_error *err) {
-  return guard(err, [&] {
-    tw_tree *&result = required(out, "out");
-    const tw_tree_options options = read_options(given);
-    check_flags(options.flags, TW_TREE_LAZY | TW_TREE_PARTS);
-    result = new tw_tree{
-        {unwrap(checkpoint), options.flags, skip_through(options.skip, options.context)}};
-  });
-}
-
-const tw_value *tw_tree_root(const tw_tree *tree) { return tree ? tree->tree.root() : nullptr; }
-
-void tw_tree_free(tw_tree *tree) { delete tree; }
 
 const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index) {
   if (index >= tw_checkpoint_count(checkpoint)) return nullptr;

@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/expansion.h"
 #include "checkpoint/key_text.h"
 #include "core/text.h"
 
@@ -95,6 +96,13 @@ size_t Checkpoint::tied_to(size_t index) const {
     ties_ = std::move(ties);
   }
   return ties_[index];
+}
+
+void Checkpoint::check_expansion(tw_dtype dtype) const {
+  Expansion expansion(document_.limits);
+  for (size_t i = 0; i < count(); ++i)
+    expansion.add(leaf(i), dtype == TW_DTYPE_UNKNOWN ? leaf(i).layout.dtype : dtype);
+  with_context([&] { return name(); }, [&] { expansion.check(); });
 }
 
 size_t Checkpoint::verify() const {

@@ -38,6 +38,10 @@ class Checkpoint {
   // The first tensor with the same elements as this one.
   size_t tied_to(size_t index) const;
 
+  // Throws if sparse and expanded tensors would add too much to dense copies of all tensors, one
+  // for each name. The copies are in `dtype`, or in their own for TW_DTYPE_UNKNOWN.
+  void check_expansion(tw_dtype dtype) const;
+
   const NameTable &globals() const { return globals_; }
 
   // Returns the number of checksums.

@@ -37,6 +37,9 @@ struct Leaf {
   Value parts{};
   // For a rank's slice of a distributed tensor, what is there of it.
   std::shared_ptr<const Pieces> pieces{};
+  Value attributes{};  // a dict, if Python had set any on the tensor
+  Value wrapper{};     // as TW_TREE_WRAPPERS describes it, if the values lie in the attributes
+  int64_t computed_implied = 0;  // for a computed tensor: see implied_elements()
 
   Tensor tensor() const { return {layout, storage, offset}; }
 
@@ -92,7 +95,10 @@ class Document {
   // Opens a file as the settings ask, and notes its size.
   Source open_file(const std::string &path, os::File::Role role = os::File::Role::Part);
   std::span<const std::shared_ptr<const os::File>> files() const { return files_; }
-  void note_input(int64_t size) { input_bytes_ += size; }
+  void note_input(int64_t size) {
+    input_bytes_ += size;
+    if (limits.index_grows) heap.budget().allow_for_input(size);
+  }
 
   // How much more may be inflated, and spending from that.
   int64_t inflation_room() const;

@@ -11,8 +11,6 @@
 namespace tw {
 namespace {
 
-constexpr int kMaxKeyDepth = 64;
-
 // The shortest digits that read back exactly, with an exponent only where Python uses one.
 std::string float_repr(double value) {
   if (std::isnan(value)) return "nan";

@@ -7,6 +7,8 @@
 
 namespace tw {
 
+constexpr int kMaxKeyDepth = 64;
+
 // A string or bytes as UTF-8. Bytes that aren't UTF-8 are read as Latin-1.
 std::string text_of(Value value);
 

@@ -1,6 +1,7 @@
 // How much a file may ask of the reader. tw_open_options explains each limit.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 
@@ -14,8 +15,10 @@ struct Limits {
   int64_t max_paths = 1 << 26;
   int64_t max_pickle_bytes = int64_t{4} << 30;
   int64_t max_index_bytes = 1 << 30;
-  int64_t max_expanded_bytes = 1 << 30;
+  int64_t max_expanded_bytes = int64_t{2} << 30;
   int64_t max_inflation = 100;
+  // Unless the caller sets them, max_paths and max_index_bytes grow with what the file stores.
+  bool paths_grow = true, index_grows = true;
 };
 
 inline std::string past_limit(std::string_view what, std::string_view option, int64_t limit) {
@@ -40,6 +43,12 @@ class Budget {
   }
   int64_t spent() const { return spent_; }
   void refund(int64_t bytes) { spent_ -= bytes; }
+
+  // Raises the limit by what the values and names in `size` bytes of an ordinary file may need.
+  void allow_for_input(int64_t size) {
+    constexpr int64_t kBytesPerInputByte = 64;
+    limit_ += std::min(size, (INT64_MAX - limit_) / kBytesPerInputByte) * kBytesPerInputByte;
+  }
 
  private:
   int64_t limit_, spent_ = 0;

@@ -1,179 +1,114 @@
 #include "checkpoint/naming.h"
 
 #include <algorithm>
-#include <array>
 
 #include "checkpoint/key_text.h"
 
 namespace tw {
 namespace {
 
-using pickle::Object;
+using pickle::SideTable;
 
-bool is_scalar(Value value) { return value.kind() >= Kind::None && value.kind() <= Kind::String2; }
-
-bool gives_names(Value value) {
-  return value.has_node() && !value.is(Kind::Set) && !value.is(Kind::FrozenSet);
-}
-
-bool is_module_table(Value key) {
-  return key.is_text("_parameters") || key.is_text("_buffers") || key.is_text("_modules");
-}
-
-bool is_module(const Object &object) {
-  const Value type = meaning(object.callable), state = meaning(object.state);
-  if (type.is(Kind::Global) && type.global().module.starts_with("__torch__")) return true;
-  if (!state.is(Kind::Dict)) return false;
-  const Values entries = state.node().items.values();
-  int tables = 0;
-  for (size_t i = 0; i < entries.size() && tables < 3; i += 2)
-    tables += is_module_table(entries[i]);
-  return tables == 3;
-}
-
-// The members of a container, one at a time.
-class Members {
+// Says which references give names: all but those that close a cycle, or that lead to a linked
+// container by a second way.
+class Route {
  public:
-  struct Member {
-    Value value;
-    Value key;  // an Int for a position; absent for a member that adds nothing to the name
-  };
+  explicit Route(const Links &links) : links_(links) {}
 
-  explicit Members(Value container) {
-    const Values items = container.node().items.values();
-    if (!container.is(Kind::Object)) {
-      (container.is(Kind::Dict) ? entries_ : items_) = items;
-      return;
-    }
-    const Object &object = container.object();
-    items_ = items;
-    entries_ = object.entries.values();
-    const bool is_plain_container =
-        object.role == Object::Role::Mapping || object.role == Object::Role::Sequence;
-    if (is_plain_container || !items_.empty() || !entries_.empty()) return;
-
-    // Below protocol 4, an instance made with keywords is a call of a functools.partial.
-    if (meaning(object.callable).is(Kind::Object)) add_part(object.callable);
-    add_part(object.args);
-    add_part(object.kwargs);
-    const Value state = meaning(object.state);
-    const Values pair = state.is(Kind::Tuple) ? state.node().items.values() : Values();
-    if (pair.size() == 2 && (pair[0].is(Kind::Dict) || pair[0].is(Kind::None)) &&
-        pair[1].is(Kind::Dict)) {
-      add_part(pair[0]);  // __dict__
-      add_part(pair[1]);  // __slots__
-    } else {
-      add_part(state);
-    }
+  bool follows(const Member &member, Links::Marks marks) const {
+    if (marks.linked && !links_.names(member)) return false;
+    return !marks.cyclic || !is_open_.get(member.value.node().id);
   }
 
-  bool next(Member &member) {
-    if (position_ < items_.size()) {
-      member = {items_[position_], Value::of(static_cast<int64_t>(position_))};
-      ++position_;
-    } else if (!entries_.empty()) {
-      member = {entries_[1], entries_[0]};
-      entries_ = entries_.subspan(2);
-    } else if (next_part_ < part_count_) {
-      member = {parts_[next_part_++], {}};
-    } else {
-      return false;
-    }
-    member.value = meaning(member.value);
-    return true;
+  void set_open(uint32_t id, Links::Marks marks, bool is_open) {
+    if (marks.cyclic) is_open_[id] = is_open;
   }
 
  private:
-  void add_part(Value part) {
-    if (part.present() && !part.is(Kind::None)) parts_[part_count_++] = part;
-  }
-
-  Values items_, entries_;
-  size_t position_ = 0;
-  std::array<Value, 5> parts_;
-  size_t part_count_ = 0, next_part_ = 0;
+  const Links &links_;
+  SideTable<bool> is_open_;
 };
 
-// Goes down every path from `root`, depth first, on a stack of its own, and skips cycles.
-//   visitor.enter(member) is called for each member, and says whether to go into a container;
-//   visitor.leave() follows the last member of a container that it went into;
-//   visitor.cycle() stands for a member that contains itself.
-template <class Visitor>
-void walk(const Document &document, Value root, Visitor &visitor) {
-  struct Frame {
-    Members members;
-    uint32_t id;
-  };
-  std::vector<Frame> stack;
-  std::vector<bool> on_stack(document.heap.node_count());
-  Members::Member member{meaning(root), {}};
-  for (;;) {
-    if (member.value.has_node() && on_stack[member.value.node().id]) {
-      visitor.cycle();
-    } else if (visitor.enter(member)) {
-      stack.push_back({Members(member.value), member.value.node().id});
-      on_stack[stack.back().id] = true;
-    }
-    while (!stack.empty() && !stack.back().members.next(member)) {
-      on_stack[stack.back().id] = false;
-      stack.pop_back();
-      visitor.leave();
-    }
-    if (stack.empty()) return;
-  }
-}
+}  // namespace
 
-// Counts each container outside cycles once, so that references which multiply cost no time.
-class Counter {
+// Counts what lies under a shared container once, so that references which multiply cost no time.
+class Naming::Counter {
  public:
-  using Census = Naming::Census;
+  struct Census {
+    int64_t paths = 0, tensors = 0, scalars = 0, depth = 0;
+  };
 
-  Counter(const Limits &limits, std::vector<Census> &census, std::vector<uint32_t> &place)
-      : limits_(limits), census_(census), place_(place) {}
+  Counter(Naming &naming, Budget &budget)
+      : naming_(naming),
+        links_(naming.links_),
+        limits_(naming.document_.limits),
+        max_paths_(limits_.max_paths + (limits_.paths_grow ? links_.reference_count() : 0)),
+        route_(links_),
+        outer_(budget) {}
 
-  const Census &total() const { return open_.front().census; }
+  const Census &total() const { return open_.census; }
 
-  bool enter(const Members::Member &member) {
+  bool enter(const Member &member) {
     const Value value = member.value;
-    if (!gives_names(value)) {
-      add({1, value.is(Kind::Foreign), is_scalar(value), 0, true});
+    if (!has_members(value)) {
+      add({1, value.is(Kind::Foreign), is_scalar(value), 0});
       return false;
     }
-    if (const uint32_t place = place_[value.node().id]; place != 0) {
-      add(census_[place - 1]);
+    const uint32_t id = value.node().id;
+    const Links::Marks marks = links_.marks(value);
+    if (!route_.follows(member, marks)) {
+      add({.paths = 1});
       return false;
     }
-    count(1, 1);
-    open_.push_back({{.paths = 1, .exact = true}, value.node().id});
+    // Within a cycle, the counts depend on the way in.
+    const bool recurs =
+        (marks.shared && !marks.linked) || (open_.marks.cyclic && !open_.marks.linked);
+    const bool is_reusable = recurs && !links_.on_one_cycle(id, member.place.container);
+    if (const uint32_t place = is_reusable ? place_.get(id) : 0) {
+      add(known_[place - 1]);
+      return false;
+    }
+    // Chains of objects may have any length, so only what nests within one link has a depth.
+    const bool is_link = marks.cyclic || is_instance(value);
+    count(1, !is_link);
+    route_.set_open(id, marks, true);
+    const int64_t level = is_link ? 0 : open_.level + 1;
+    outer_.push(std::exchange(open_, {{.paths = 1}, level, id, marks, is_reusable}));
     return true;
   }
 
-  void leave() {
-    Open done = open_.back();
-    open_.pop_back();
-    ++done.census.depth;
-    if (done.census.exact) {
-      census_.push_back(done.census);
-      place_[done.id] = static_cast<uint32_t>(census_.size());
-    }
-    merge(done.census);
-  }
+  void count_scalars(int64_t count) { add({.paths = count, .scalars = count}); }
 
-  void cycle() { add({.paths = 1, .exact = false}); }
+  void leave() {
+    Open done = std::exchange(open_, outer_.back());
+    outer_.pop_back();
+    route_.set_open(done.id, done.marks, false);
+    Census &census = done.census;
+    census.depth = done.level == 0 ? 0 : census.depth + 1;
+    Holds &holds = naming_.holds_[done.id];
+    holds = {holds.tensors || census.tensors > 0, holds.scalars || census.scalars > 0};
+    if (done.is_reusable) {
+      known_.push_back(census);
+      place_[done.id] = static_cast<uint32_t>(known_.size());
+    }
+    merge(census);
+  }
 
  private:
   struct Open {
     Census census;
-    uint32_t id;
+    int64_t level = 0;
+    uint32_t id = 0;
+    Links::Marks marks{};
+    bool is_reusable = false;
   };
 
   void count(int64_t paths, int64_t depth) {
-    if (paths > limits_.max_paths - paths_) {
-      fail_limit("its shared references multiply into too many paths", "max_paths",
-                 limits_.max_paths);
+    if (paths > max_paths_ - paths_) {
+      fail_limit("its shared references multiply into too many paths", "max_paths", max_paths_);
     }
     paths_ += paths;
-    if (std::ssize(open_) - 1 + depth > limits_.max_depth) {
+    if (open_.level + depth > limits_.max_depth) {
       fail_limit("its nesting is too deep", "max_depth", limits_.max_depth);
     }
   }
@@ -184,112 +119,162 @@ class Counter {
   }
 
   void merge(const Census &member) {
-    Census &parent = open_.back().census;
+    Census &parent = open_.census;
     parent.paths += member.paths;
     parent.tensors += member.tensors;
     parent.scalars += member.scalars;
     parent.depth = std::max(parent.depth, member.depth);
-    parent.exact = parent.exact && member.exact;
   }
 
+  Naming &naming_;
+  const Links &links_;
   const Limits &limits_;
-  std::vector<Census> &census_;
-  std::vector<uint32_t> &place_;
-  std::vector<Open> open_ = {{}};
+  const int64_t max_paths_;
+  Route route_;
+  Open open_;
+  BoundedStack<Open> outer_;
+  std::vector<Census> known_;
+  SideTable<uint32_t> place_;  // by node: one more than its index in known_
   int64_t paths_ = 0;
 };
 
-// Names either the tensors or the scalars. `may_hold` says whether a container is worth entering.
-template <class MayHold>
-class Collector {
+// Names either the tensors or the scalars.
+class Naming::Collector {
  public:
-  Collector(const Document &document, bool scalars, Budget &budget, MayHold may_hold)
-      : limits_(document.limits), scalars_(scalars), budget_(budget), may_hold_(may_hold) {}
+  Collector(const Naming &naming, bool scalars, Budget &budget)
+      : naming_(naming),
+        limits_(naming.document_.limits),
+        scalars_(scalars),
+        budget_(budget),
+        route_(naming.links_),
+        levels_(budget) {
+    levels_.push({});
+  }
 
   Named named;
 
-  bool enter(const Members::Member &member) {
-    const Value value = member.value;
-    const bool wanted = scalars_ ? is_scalar(value) : value.is(Kind::Foreign);
-    if (!wanted && !(gives_names(value) && may_hold_(value))) return false;
-
-    const Level &parent = levels_.back();
-    Level level{.has_name = parent.has_name};
-    if (value.is(Kind::Object)) {
-      const bool module = is_module(value.object());
-      if (scalars_ && (module || value.object().role == Object::Role::Opaque)) return false;
-      level.module_part = module ? Part::Module : Part::Other;
-    } else if (parent.module_part == Part::Module) {
-      level.module_part = Part::Attributes;
-    }
-
-    name_.resize(parent.name_size);
-    const bool drops_out = parent.module_part == Part::Attributes && is_module_table(member.key);
-    if (member.key.present() && !drops_out) {
-      if (std::exchange(level.has_name, true)) name_ += '.';
-      append_key(name_, member.key, limits_);
-    }
-    if (!wanted) {
-      level.name_size = name_.size();
-      levels_.push_back(level);
-      return true;
-    }
-    budget_.spend(std::ssize(name_));
-    named.names.insert_numbered(level.has_name ? std::string_view(name_)
-                                : scalars_     ? "value"
-                                               : "tensor");
-    named.values.push_back(value);
+  bool enter(const Member &member) {
+    if (has_members(member.value)) return enter_container(member);
+    if (scalars_ ? is_scalar(member.value) : member.value.is(Kind::Foreign)) add(member);
     return false;
   }
 
-  void leave() { levels_.pop_back(); }
-  void cycle() {}
+  void leave() {
+    route_.set_open(levels_.back().id, levels_.back().marks, false);
+    levels_.pop_back();
+  }
 
  private:
-  enum class Part { Other, Module, Attributes };
+  // Past this many links, a path is cut short, since names would grow with the square of a chain.
+  static constexpr uint32_t kMaxLinksInName = 64;
+
+  // The name of a container is text_[0, head) and then text_[start, end). The head is the name at
+  // which its path enters a linked structure.
   struct Level {
-    size_t name_size = 0;
+    size_t head = 0, start = 0, end = 0;
+    uint32_t id = 0, links = 0;
+    Links::Marks marks{};
+    ModulePart part = ModulePart::None;
     bool has_name = false;  // an empty key makes a name too
-    Part module_part = Part::Other;
+    bool has_head = false;
   };
 
+  bool is_wanted(const Member &member, ModulePart part) const {
+    if (!scalars_) return true;
+    // The scalars among a tensor's attributes matter only where they say how to decode it.
+    if (member.attributes_of) return !member.attributes_of->problem.empty();
+    return part != ModulePart::Module &&
+           !(member.value.is(Kind::Object) &&
+             member.value.object().role == pickle::Object::Role::Opaque);
+  }
+
+  bool enter_container(const Member &member) {
+    Level level = levels_.back();
+    level.id = member.value.node().id;
+    level.marks = naming_.links_.marks(member.value);
+    const Holds holds = naming_.holds_.get(level.id);
+    if (!(scalars_ ? holds.scalars : holds.tensors) || !route_.follows(member, level.marks))
+      return false;
+    level.part = module_part(member, level.part);
+    if (!is_wanted(member, level.part)) return false;
+
+    const uint32_t number = level.marks.linked ? naming_.links_.number(member) : 0;
+    if (number != 0 && ++level.links > kMaxLinksInName) {
+      level.start = level.end;
+      level.has_name = level.head > 0;
+      extend(level, {Kind::String, concat("@", number)});
+    } else if (member.key.present() && level.part != ModulePart::Table) {
+      extend(level, member.key);
+    } else if (member.attributes_of && !level.has_name) {
+      extend(level, {Kind::String, "tensor"});
+    }
+    if (level.marks.linked && !std::exchange(level.has_head, true))
+      level.head = level.start = level.end;
+    route_.set_open(level.id, level.marks, true);
+    levels_.push(level);
+    return true;
+  }
+
+  void extend(Level &level, Value key) {
+    key_.clear();
+    if (std::exchange(level.has_name, true)) key_ += '.';
+    append_key(key_, key, limits_);
+    budget_.spend(std::ssize(key_));
+    text_.resize(level.end);
+    level.end = text_.append(key_).size();
+    check_name_size(level.head + level.end - level.start, limits_);
+  }
+
+  void add(const Member &member) {
+    Level level = levels_.back();
+    if (member.key.present()) extend(level, member.key);
+    std::string_view name(text_.data(), level.end);
+    if (!level.has_name) {
+      name = scalars_ ? "value" : "tensor";
+    } else if (level.start != level.head) {
+      name = key_.assign(text_, 0, level.head).append(name.substr(level.start));
+    }
+    budget_.spend(std::ssize(name));
+    named.names.insert_numbered(name);
+    named.values.push_back(member.value);
+  }
+
+  const Naming &naming_;
   const Limits &limits_;
   const bool scalars_;
   Budget &budget_;
-  const MayHold may_hold_;
-  std::string name_;
-  std::vector<Level> levels_ = {{}};
+  Route route_;
+  std::string text_, key_;
+  BoundedStack<Level> levels_;
 };
 
-}  // namespace
-
-Naming::Naming(const Document &document, Value root)
-    : document_(document), root_(root), place_(document.heap.node_count()) {
-  Counter counter(document.limits, census_, place_);
-  walk(document, root, counter);
-  total_ = counter.total();
+Naming::Naming(const Document &document, Value root, Budget budget)
+    : document_(document), root_(root), links_(document, root, budget) {
+  Counter counter(*this, budget);
+  visit_members(document, root, budget, counter);
+  tensor_count_ = counter.total().tensors;
+  scalar_count_ = counter.total().scalars;
 }
 
-Named Naming::collect(int64_t Census::*wanted, Budget &budget, int64_t bytes_each) const {
+Named Naming::collect(bool scalars, Budget &budget, int64_t bytes_each) const {
   constexpr int64_t kTableBytes = 64;  // for each name, besides its text
-  const Checked needed = Checked(total_.*wanted) * (bytes_each + kTableBytes);
+  const int64_t count = scalars ? scalar_count_ : tensor_count_;
+  if (count == 0) return {};
+  const Checked needed = Checked(count) * (bytes_each + kTableBytes);
   budget.spend(needed.ok() ? needed.value() : INT64_MAX);
-  Collector collector(document_, wanted == &Census::scalars, budget, [&](Value container) {
-    const uint32_t place = place_[container.node().id];
-    return place == 0 || census_[place - 1].*wanted > 0;
-  });
-  if (total_.*wanted == 0) return {};
-  collector.named.names.reserve(static_cast<size_t>(total_.*wanted));
-  walk(document_, root_, collector);
+  Collector collector(*this, scalars, budget);
+  collector.named.names.reserve(static_cast<size_t>(count));
+  collector.named.values.reserve(static_cast<size_t>(count));
+  visit_members(document_, root_, budget, collector);
   return std::move(collector.named);
 }
 
 Named Naming::tensors(Budget &budget, int64_t bytes_each) const {
-  return collect(&Census::tensors, budget, bytes_each);
+  return collect(false, budget, bytes_each);
 }
 
 Named Naming::scalars(Budget &budget, int64_t bytes_each) const {
-  return collect(&Census::scalars, budget, bytes_each);
+  return collect(true, budget, bytes_each);
 }
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/document.h"
+#include "checkpoint/links.h"
 #include "checkpoint/name_table.h"
 
 namespace tw {
@@ -17,27 +18,29 @@ struct Named {
 class Naming {
  public:
   // Counts the paths through the document, and throws if they are too many or too deep.
-  Naming(const Document &document, Value root);
+  Naming(const Document &document, Value root) : Naming(document, root, document.heap.budget()) {}
 
   // Each spends `bytes_each` from `budget` for a value, besides the size of its name.
   Named tensors(Budget &budget, int64_t bytes_each) const;
   Named scalars(Budget &budget, int64_t bytes_each) const;
 
-  // How much lies under a container.
-  struct Census {
-    int64_t paths = 0, tensors = 0, scalars = 0, depth = 0;
-    // False within or above a cycle, where the counts depend on the way in.
-    bool exact = false;
+ private:
+  class Counter;
+  class Collector;
+
+  // What lies under a container.
+  struct Holds {
+    bool tensors : 1, scalars : 1;
   };
 
- private:
-  Named collect(int64_t Census::*wanted, Budget &budget, int64_t bytes_each) const;
+  Naming(const Document &document, Value root, Budget budget);
+  Named collect(bool scalars, Budget &budget, int64_t bytes_each) const;
 
   const Document &document_;
   const Value root_;
-  std::vector<Census> census_;   // of the containers that were reached
-  std::vector<uint32_t> place_;  // by node: one more than its index in census_
-  Census total_;
+  const Links links_;
+  pickle::SideTable<Holds> holds_;
+  int64_t tensor_count_ = 0, scalar_count_ = 0;
 };
 
 }  // namespace tw

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/expansion.h"
 #include "checkpoint/values.h"
 
 namespace tw {
@@ -110,9 +111,11 @@ Leaf dequantized(const Leaf &storage, int64_t offset, const Dims &shape, const D
                             zero_points = table_of(quantizer[2], channels, document);
   if (!scales || !zero_points)
     fail_damaged("a quantized tensor's scales or zero points don't fit its shape, ", shape);
-  return Leaf::computed(TW_FLOAT32, shape, [=](const View &result) {
+  Leaf leaf = Leaf::computed(TW_FLOAT32, shape, [=](const View &result) {
     dequantize(numbers.tensor(), scales->tensor(), zero_points->tensor(), axis, result);
   });
+  leaf.computed_implied = implied_elements(numbers);
+  return leaf;
 }
 
 }  // namespace tw

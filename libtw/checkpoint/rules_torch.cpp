@@ -1,12 +1,14 @@
 // torch's storages and tensors, in each of the forms that its releases have pickled them.
 #include "checkpoint/decode.h"
 #include "checkpoint/dtype_codes.h"
+#include "checkpoint/expansion.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/interpreter.h"
 #include "checkpoint/pickle/literals.h"
 #include "checkpoint/quantized.h"
 #include "checkpoint/rules_distributed.h"
 #include "checkpoint/sparse.h"
+#include "checkpoint/subclasses.h"
 #include "core/text.h"
 
 namespace tw {
@@ -151,6 +153,7 @@ Value parameter(const Call &call) {
   Leaf leaf = *data;
   const bool requires_grad = call.arg(1).is(Kind::Bool) && call.arg(1).integer();
   leaf.flags = TW_TENSOR_PARAMETER | (requires_grad ? TW_TENSOR_REQUIRES_GRAD : 0);
+  if (call.args.size() > 3) leaf.attributes = attributes_in(call.interpreter, call.args[3]);
   return call.interpreter.document.add(std::move(leaf));
 }
 
@@ -169,10 +172,19 @@ Value unreadable(const Call &call, tw_dtype dtype, const Dims &shape, std::strin
   return call.interpreter.document.add(Leaf::unreadable(dtype, shape, std::move(why)));
 }
 
+Leaf of_unknown_kind(const Call &call) {
+  return Leaf::unreadable(TW_DTYPE_UNKNOWN, {},
+                          concat("libtw doesn't decode what ", quote(call.callable.name),
+                                 " makes; save it as a plain tensor"));
+}
+
 Value unknown_kind(const Call &call) {
-  return unreadable(call, TW_DTYPE_UNKNOWN, {},
-                    concat("libtw doesn't decode what ", quote(call.callable.name),
-                           " makes; save it as a plain tensor"));
+  return call.interpreter.document.add(of_unknown_kind(call));
+}
+
+bool makes_wrappers(Value rebuild) {
+  return rebuild.is(Kind::Global) && (rebuild.global().name == "_rebuild_wrapper_subclass" ||
+                                      rebuild.global().name == "_rebuild_njt");
 }
 
 // A subclass, or a tensor with attributes: (rebuild function, class, its arguments, attributes).
@@ -181,7 +193,15 @@ Value typed_tensor(const Call &call) {
   const std::optional<Values> args = call.interpreter.sequence(call.arg(2));
   if (!args) call.malformed();
   const Value inner = call.interpreter.apply(call.object, call.arg(0), *args);
-  return inner.is(Kind::Foreign) ? inner : unknown_kind(call);
+  if (!inner.is(Kind::Foreign)) return unknown_kind(call);
+  const Value attributes = attributes_in(call.interpreter, call.arg(3));
+  if (!attributes.present()) return inner;
+  Document &document = call.interpreter.document;
+  Leaf leaf = *document.leaf(inner);
+  leaf.attributes = attributes;
+  if (makes_wrappers(call.arg(0)))
+    leaf = as_wrapper(call.interpreter, std::move(leaf), call.arg(1));
+  return document.add(std::move(leaf));
 }
 
 // From a device without storages, such as XLA: (tensor or array, dtype, device, requires_grad).
@@ -192,9 +212,11 @@ Value device_tensor(const Call &call) {
   if (dtype == data->layout.dtype && !data->flags) return call.arg(0);
   if (data->computed_from_others) call.malformed();
   if (dtype == TW_DTYPE_UNKNOWN || !data->problem.empty()) return unknown_kind(call);
-  return call.interpreter.document.add(
-      Leaf::computed(dtype, data->layout.shape,
-                     [source = *data](const View &view) { source.tensor().read_into(view); }));
+  Leaf leaf = Leaf::computed(dtype, data->layout.shape, [source = *data](const View &view) {
+    source.tensor().read_into(view);
+  });
+  leaf.computed_implied = implied_elements(*data);
+  return call.interpreter.document.add(std::move(leaf));
 }
 
 // Tensors that are not dense ----------------------------------------------------------------------
@@ -273,6 +295,17 @@ Value meta_tensor(const Call &call) {
       {heap.text(Kind::String, info(dtype).name), heap.sequence(required_dims(call, call.arg(2)))});
 }
 
+Value nested_tensor(const Call &call) {
+  constexpr std::string_view kArguments[] = {"buffer", "sizes", "strides", "storage_offsets"};
+  pickle::Heap &heap = call.interpreter.document.heap;
+  Leaf leaf = of_unknown_kind(call);
+  leaf.attributes = heap.container(Kind::Dict);
+  for (size_t i = 0; i < std::min(call.args.size(), std::size(kArguments)); ++i)
+    heap.assign(leaf.attributes, {Kind::String, kArguments[i]}, call.arg(i));
+  return call.interpreter.document.add(
+      as_wrapper(call.interpreter, std::move(leaf), Value(&call.callable)));
+}
+
 // (class, dtype, shape, ...)
 Value wrapper_subclass(const Call &call) {
   const std::string type = call.arg(0).is(Kind::Global) ? quote(call.arg(0).global().name) : "one";
@@ -323,6 +356,7 @@ constexpr Rule kRules[] = {
     {"torch._utils", "_rebuild_qtensor", quantized_tensor},
     {"torch._utils", "_rebuild_meta_tensor_no_storage", meta_tensor},
     {"torch._utils", "_rebuild_wrapper_subclass", wrapper_subclass},
+    {"torch._utils", "_rebuild_nested_tensor", nested_tensor},
     {"torch._utils", "_rebuild_*", unknown_kind},
     {"torch.storage", "_load_from_bytes", storage_from_bytes},
     {"torch.nested._internal.nested_tensor", "_rebuild_*", unknown_kind},

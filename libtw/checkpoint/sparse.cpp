@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/expansion.h"
 #include "core/minifloat.h"
 
 namespace tw {
@@ -201,8 +202,16 @@ Leaf densified(const SparseLayout &layout, const Dims &shape, std::span<const Le
     return Leaf::unreadable(dense.dtype, shape,
                             "it is sparse, in a dtype that can't be summed; save it as float32");
   }
-  return document.past_expansion_limit(dense, values.layout.byte_count())
-      .value_or(Leaf::computed(dense.dtype, shape, std::move(fill)));
+  if (const auto refused = document.past_expansion_limit(dense, values.layout.byte_count())) {
+    return Leaf::unreadable(
+        dense.dtype, shape,
+        concat(refused->problem, "; tw.load with framework=\"torch\" keeps it sparse"),
+        TW_ERR_LIMIT);
+  }
+  Leaf leaf = Leaf::computed(dense.dtype, shape, std::move(fill));
+  const int64_t stored = values.layout.count() - implied_elements(values);
+  leaf.computed_implied = std::max<int64_t>(dense.count() - stored, 0);
+  return leaf;
 }
 
 }  // namespace tw

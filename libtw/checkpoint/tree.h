@@ -1,7 +1,7 @@
 // A checkpoint's whole value, as the tw_values of the C ABI.
 #pragma once
 
-#include <deque>
+#include <memory_resource>
 #include <vector>
 
 #include "checkpoint/checkpoint.h"
@@ -20,9 +20,7 @@ class Tree {
  private:
   class Builder;
 
-  std::deque<tw_value> values_;
-  std::deque<std::vector<const tw_value *>> items_;
-  std::deque<std::string> texts_;
+  std::pmr::monotonic_buffer_resource memory_;  // of the values, their items and their text
   std::vector<Handle> tensors_;
   const tw_value *root_;
 };

@@ -1,6 +1,6 @@
 /* tw._glue does what cffi can't, since it needs the GIL and Python's objects: it owns tensor
- * handles, reads the buffer protocol, makes DLPack capsules, lists a checkpoint in bulk, and
- * passes arrays to products. _glue.pyi documents each function. */
+ * handles, reads the buffer protocol, makes DLPack capsules, lists a checkpoint in bulk,
+ * translates nested values, and passes arrays to products. _glue.pyi documents each function. */
 #ifndef TWPY_GLUE_H
 #define TWPY_GLUE_H
 
@@ -39,6 +39,9 @@ PyObject *raise_error(const tw_error *err);
 PyObject *wrap_buffer(PyObject *module, PyObject *args);
 PyObject *from_capsule(PyObject *module, PyObject *args);
 PyObject *to_capsule(PyObject *module, PyObject *args);
+PyObject *build_value(PyObject *module, PyObject *args);
+PyObject *scalars(PyObject *module, PyObject *args);
+PyObject *lay_out_value(PyObject *module, PyObject *args);
 PyObject *use_numpy(PyObject *module, PyObject *args);
 PyObject *use_torch(PyObject *module, PyObject *args);
 PyObject *matmul(PyObject *module, PyObject *const *args, Py_ssize_t count);

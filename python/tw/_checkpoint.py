@@ -80,11 +80,15 @@ class Checkpoint(Mapping[str, Tensor]):
     def metadata(self) -> Mapping[str, Scalar]:
         """The file's scalars, named as its tensors are: ``{"epoch": 3, "args.lr": 0.1}``."""
         if self._metadata is None:
-            handle, items, count = self._handle, ffi.new("tw_scalar **"), ffi.new("size_t *")
-            call(lib.tw_checkpoint_metadata, handle, items, count)
-            scalars = (items[0][i] for i in range(count[0]))
-            self._metadata = MappingProxyType({decode(s.name): scalar_of(s) for s in scalars})
+            self._metadata = MappingProxyType(self._first_scalars()[0])
         return self._metadata
+
+    def _first_scalars(self, most: int | None = None) -> tuple[dict[str, Scalar], int]:
+        """The start of the metadata, and the length of all of it."""
+        handle, items, count = self._handle, ffi.new("tw_scalar **"), ffi.new("size_t *")
+        call(lib.tw_checkpoint_metadata, handle, items, count)
+        wanted = count[0] if most is None else min(most, count[0])
+        return _glue.scalars(address(items[0]), wanted), count[0]
 
     @property
     def unreadable(self) -> dict[str, str]:
@@ -188,22 +192,6 @@ class _Items(ItemsView[str, Tensor]):
         handle = self._mapping._handle
         at = address(handle)
         return zip(_glue.names(at), _giving_up(_glue.tensors(at, Tensor)), strict=True)
-
-
-def scalar_of(scalar: CData) -> Scalar:
-    """Take a ``tw_scalar``, or a ``tw_value`` of one of its kinds."""
-    match scalar.kind:
-        case lib.TW_VALUE_BOOL:
-            return bool(scalar.integer)
-        case lib.TW_VALUE_INT:
-            return int(scalar.integer)
-        case lib.TW_VALUE_BIG_INT:
-            return int(decode(scalar.text))
-        case lib.TW_VALUE_FLOAT:
-            return float(scalar.real)
-        case lib.TW_VALUE_STRING:
-            return decode(scalar.text)
-    return None
 
 
 class Limits(TypedDict, total=False):

@@ -45,6 +45,38 @@ def names(checkpoint_address: int, /) -> list[str]:
 def tensors(checkpoint_address: int, cls: type[_H], /) -> list[_H]:
     """List a checkpoint's tensors."""
 
+def build_value(
+    walk_address: int,
+    hooks: object,
+    makers: dict[str, Callable[[tuple[Any, ...]], Any]],
+    tensor: type[Handle],
+    global_: type,
+    record: type,
+    /,
+) -> Any:
+    """Carry out the steps of a ``tw_walk``, and return the value.
+
+    A call of a global is made by its entry in ``makers``. Without one, or if that returns None, it
+    is a ``record``. The rest is left to the methods of ``hooks``:
+
+    - ``named(name)`` makes a global;
+    - ``tensor(handle or form, items, flags)`` makes a tensor;
+    - ``indirect_call(maker, args)`` makes a call of something that is no ``global_``;
+    - ``fill(target, part, items)`` gives content to a tensor, or to what a maker returned.
+    """
+
+def scalars(address: int, count: int, /) -> dict[str, bool | int | float | str | None]:
+    """Return an array of ``tw_scalar`` by name."""
+
+def lay_out_value(
+    value: object, describe: Callable[[Any], tuple[Any, ...]], kept: list[object], /
+) -> int:
+    """Return the address of a ``tw_value``, whose memory and objects are appended to ``kept``.
+
+    ``describe`` takes any object that is not one of Python's own scalars, lists, tuples or dicts,
+    and returns its kind, integer, real, text, tensor and members. The last three may be None.
+    """
+
 def use_numpy(c_api: object, dtype: object, dtype_code: int, /) -> bool:
     """Let products read and make NumPy's arrays of a dtype, and return whether its ABI allows."""
 

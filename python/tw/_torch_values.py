@@ -29,8 +29,11 @@ def constant(name: str) -> Any:
     return found if isinstance(found, torch.dtype | torch.qscheme) else None
 
 
+CALLS = ("torch.Size", "torch.device", "torch.serialization._get_layout")
+
+
 def instance(name: str, args: tuple[Any, ...]) -> Any:
-    """Return the size, device or layout that a call would make, or None."""
+    """Return the size, device or layout that one of ``CALLS`` would make, or None."""
     import torch
 
     match name, args:
@@ -84,7 +87,7 @@ def _check_compressed(
         raise ValueError("a sparse tensor has an index out of bounds")
 
 
-def from_parts(form: str, parts: list[Any], flags: int) -> Any:
+def from_parts(form: str, parts: tuple[Any, ...], flags: int) -> Any:
     """Make the tensor that ``Parts`` would describe."""
     import torch
 
@@ -111,6 +114,19 @@ def from_parts(form: str, parts: list[Any], flags: int) -> Any:
             compressed, plain, values, shape, layout=getattr(torch, form), check_invariants=False
         )
     return _as_it_was(result, flags)
+
+
+def set_attributes(tensor: Any, attributes: dict[Any, Any]) -> list[str]:
+    """Set those that are only data, and return the names of the others."""
+    refused = []
+    for name, value in attributes.items():
+        if not isinstance(name, str):
+            refused.append("?")
+        elif hasattr(type(tensor), name) or (name.startswith("__") and name.endswith("__")):
+            refused.append(name)
+        else:
+            vars(tensor)[name] = value
+    return refused
 
 
 def flags_of(tensor: Any) -> int:

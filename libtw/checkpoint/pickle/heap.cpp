@@ -55,7 +55,9 @@ Value Heap::text(Kind kind, std::string_view text) {
   if (text.empty()) return {kind, ""};
   auto *chars = static_cast<char *>(take(text.size()));
   std::ranges::copy(text, chars);
-  return {kind, std::string_view(chars, text.size())};
+  const std::string_view copy(chars, text.size());
+  if (text.size() >= kLongText || text_count_ == UINT32_MAX) return {kind, copy};
+  return Value::numbered(kind, copy, text_count_++);
 }
 
 Value Heap::long_text(Kind kind, Source text) {

@@ -38,7 +38,6 @@ class Heap {
 
   Budget &budget() { return budget_; }
   const Budget &budget() const { return budget_; }
-  uint32_t node_count() const { return node_count_; }
 
   // In the order that they were made.
   Values objects() const { return objects_.values(); }
@@ -80,7 +79,7 @@ class Heap {
   std::unordered_map<const void *, Bytes> large_;  // apart, so that a grown array can be freed
   std::byte *next_ = nullptr;
   size_t left_ = 0;
-  uint32_t node_count_ = 0;
+  uint32_t node_count_ = 0, text_count_ = 0;
   Array objects_, globals_;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -45,6 +46,12 @@ class Value {
   static Value boolean(bool value) { return {Kind::Bool, value}; }
   static Value of(int64_t value) { return {Kind::Int, value}; }
   static Value foreign(size_t number) { return {Kind::Foreign, static_cast<int64_t>(number)}; }
+  // Short text, with the number by which tables beside its heap find it.
+  static Value numbered(Kind kind, std::string_view text, uint32_t number) {
+    Value value(kind, text);
+    value.header_ |= kIsNumbered | uint64_t{number} << 32;
+    return value;
+  }
   explicit Value(double value) : header_(tag(Kind::Float)), real_(value) {}
   Value(Kind kind, std::string_view text)
       : header_(tag(kind) | text.size() << kSizeShift), chars_(text.data()) {}
@@ -66,7 +73,12 @@ class Value {
   // Each is for the kinds that have it.
   int64_t integer() const { return integer_; }
   double real() const { return real_; }
-  size_t text_size() const { return header_ >> kSizeShift; }
+  size_t text_size() const {
+    return (header_ & kIsNumbered ? header_ & UINT32_MAX : header_) >> kSizeShift;
+  }
+  std::optional<uint32_t> text_number() const {
+    return header_ & kIsNumbered ? std::optional<uint32_t>(header_ >> 32) : std::nullopt;
+  }
   // Long text is read from the file at the first call, which can throw, and is then kept.
   std::string_view text() const {
     return header_ & kIsLong ? read_long_text() : std::string_view(chars_, text_size());
@@ -88,8 +100,8 @@ class Value {
   static constexpr uint64_t tag(Kind kind) { return static_cast<uint64_t>(kind); }
   std::string_view read_long_text() const;
 
-  static constexpr uint64_t kIsLong = 1 << 8, kSizeShift = 9;
-  uint64_t header_ = 0;  // the kind, kIsLong, and the size of the text
+  static constexpr uint64_t kIsLong = 1 << 8, kIsNumbered = 1 << 9, kSizeShift = 10;
+  uint64_t header_ = 0;  // the kind, those two bits, the size of the text, and its number
   union {
     int64_t integer_ = 0;
     double real_;

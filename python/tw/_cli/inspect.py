@@ -30,15 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_common(parser)
 
 
+def _selected_metadata(
+    checkpoint: tw.Checkpoint, args: argparse.Namespace
+) -> tuple[dict[str, Scalar], int]:
+    """Return at least the scalars that will be shown, and how many are selected."""
+    if not args.include and not args.exclude:
+        return checkpoint._first_scalars(None if args.json else MAX_METADATA_ROWS)
+    found = {n: v for n, v in checkpoint.metadata.items() if options.is_selected(n, args)}
+    return found, len(found)
+
+
 class Report:
     def __init__(self, checkpoint: tw.Checkpoint, args: argparse.Namespace) -> None:
         self.file: str = args.file
         self.format = checkpoint.format
         self.checksums = checkpoint.verify() if args.verify else None
         self.tensors = options.selected(checkpoint, args)
-        self.metadata = {
-            n: v for n, v in checkpoint.metadata.items() if options.is_selected(n, args)
-        }
+        self.metadata, self.metadata_count = _selected_metadata(checkpoint, args)
         self.ties, self.forms = checkpoint._ties(), checkpoint._forms()
         self.unreadable, self.globals = checkpoint.unreadable, checkpoint._globals()
         self.warnings = checkpoint.warnings
@@ -151,8 +159,8 @@ def _print_text(report: Report, flat: bool) -> None:
         print()
         first = islice(report.metadata.items(), MAX_METADATA_ROWS)
         print_table([("metadata", "value"), *((printable(n), _shown(v)) for n, v in first)], "<<")
-        if len(report.metadata) > MAX_METADATA_ROWS:
-            print(f"... and {len(report.metadata) - MAX_METADATA_ROWS:,} more, which --json lists")
+        if report.metadata_count > MAX_METADATA_ROWS:
+            print(f"... and {report.metadata_count - MAX_METADATA_ROWS:,} more, which --json lists")
     if report.globals:
         print()
         refused = "refused by torch.load's safe mode"
