@@ -147,6 +147,8 @@ def test_a_folder_of_models(tmp_path):
     write(tmp_path / "unet" / "diffusion_pytorch_model.safetensors", MODEL)
     with pytest.raises(tw.FormatError, match="subfolder 'unet'"):
         tw.open(tmp_path)
+    write(tmp_path / "data.pt", {})
+    assert "subfolder 'unet'" in warnings_of(tmp_path)
 
 
 def test_an_index_that_is_out_of_date(tmp_path):

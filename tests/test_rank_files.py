@@ -287,6 +287,12 @@ def test_distributed_safetensors_of_two_saves(tmp_path):
         tw.open(tmp_path)
 
 
+def test_an_empty_buffer_of_deepspeed_is_no_placeholder(save):
+    module = {"w": WHOLE, "_extra_state": torch.empty(0)}
+    path = save({"module": module, "param_shapes": None, "ds_version": "0.15.0"})
+    assert_holds(path, {f"module.{name}": tensor for name, tensor in module.items()})
+
+
 @pytest.mark.parametrize("stage", [2, 3])
 def test_deepspeed_is_named(tmp_path, stage):
     (tag := tmp_path / "global_step4").mkdir()

@@ -81,7 +81,7 @@ void mark_zero_placeholders(Value root, Document &document) {
     if (differs || (found == shapes.end() && leaf->layout.count() == 0))
       placeholders.emplace_back(&entries.data[i + 1], differs ? found->second : leaf->layout.shape);
   }
-  if (!is_stage_3 && !shapes.empty()) return;
+  if (!is_stage_3 && (!shapes.empty() || placeholders.size() < entries.size / 2)) return;
   for (const auto &[slot, shape] : placeholders) {
     *slot = document.add(Leaf::unreadable(
         document.leaf(meaning(*slot))->layout.dtype, shape,

@@ -134,8 +134,11 @@ void refuse_shards(const Names &names) {
 Content read_folder(const Folder &folder, Document &document) {
   if (folder.has("data.pkl") && (folder.has("data") || folder.has("version")))
     return read_unzipped(folder.path, document);
-  if (!folder.where(is_metadata_name).empty() && !folder.where(is_chunk_file_name).empty())
-    return {"torch-distributed", read_distributed(folder, document)};
+  if (!folder.where(is_metadata_name).empty() && !folder.where(is_chunk_file_name).empty()) {
+    const Value root = read_distributed(folder, document);
+    report_other_weights(folder, ".metadata", document);
+    return {"torch-distributed", root};
+  }
   if (const auto name = choose_model_file(folder, document))
     return read_chosen(folder, *name, document);
   if (const auto name = only_index(folder)) return read_chosen(folder, *name, document);

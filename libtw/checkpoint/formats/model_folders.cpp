@@ -4,6 +4,7 @@
 #include <set>
 #include <tuple>
 
+#include "checkpoint/formats/distributed.h"
 #include "checkpoint/json.h"
 #include "checkpoint/values.h"
 #include "core/os.h"
@@ -89,10 +90,11 @@ std::optional<std::string> configured_file(const Folder &folder, const Limits &l
   return std::string(name.text());
 }
 
-void report_subfolders(const Folder &folder, Document &document) {
+void report_subfolders(const Folder &folder, std::string_view chosen, Document &document) {
   // These two list the parts of a diffusers pipeline and of a sentence-transformers model.
   const bool has_parts = folder.has("model_index.json") || folder.has("modules.json");
-  if (!has_parts && !folder.has("adapter_config.json")) return;
+  // Beside a whole model, a subfolder holds another version of it.
+  if (!has_parts && !folder.has("adapter_config.json") && is_model_file_name(chosen)) return;
   for (const std::string &name : model_subfolders(folder)) {
     if (name.starts_with("checkpoint-")) continue;
     std::string text = concat("the weights in the subfolder ", quote(name),
@@ -162,14 +164,18 @@ void report_other_weights(const Folder &folder, std::string_view chosen, Documen
     document.warn(concat("files that may hold weights too were not read, such as ",
                          quote(others[0]), ": ", others.size()));
   }
-  report_subfolders(folder, document);
+  report_subfolders(folder, chosen, document);
 }
 
 Names model_subfolders(const Folder &folder) {
+  const auto holds_weights = [](std::string_view name) {
+    return is_model_file_name(name) || name.starts_with("model_world_size_") ||
+           is_chunk_file_name(name);
+  };
   Names found;
   for (const std::string &name : folder.names) {
     const std::optional<Folder> inner = folder.subfolder(name);
-    if (inner && !inner->where(is_model_file_name).empty()) found.push_back(name);
+    if (inner && std::ranges::any_of(inner->names, holds_weights)) found.push_back(name);
   }
   return found;
 }

@@ -16,7 +16,7 @@ std::optional<std::string> choose_model_file(const Folder &folder, Document &doc
 // it was read from, or the first of them. Other formats and variants of that model are no loss.
 void report_other_weights(const Folder &folder, std::string_view chosen, Document &document);
 
-// The subfolders that hold weights under a name that those libraries use.
+// The subfolders that hold a model under a name that those libraries, verl or torch use.
 Names model_subfolders(const Folder &folder);
 
 [[noreturn]] void fail_several_checkpoints(std::string_view one, std::string_view another);
