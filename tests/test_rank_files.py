@@ -177,6 +177,28 @@ def test_the_other_values_of_ranks(tmp_path):
     assert "'seen'" in tw.open(tmp_path).warnings[0]
 
 
+def test_attributes_and_the_inner_tensors_of_wrappers(tmp_path):
+    def value_of(mesh):
+        weight = spread(WHOLE, mesh, Shard(0))
+        weight.scale = spread(-WHOLE, mesh, Shard(1))
+        wrapper = (torch.Tensor, WHOLE.dtype, (8, 3), (3, 1), 0, torch.strided, "cpu", False)
+        packed = Call(
+            torch._tensor._rebuild_from_type_v2,
+            torch._utils._rebuild_wrapper_subclass,
+            torch.Tensor,
+            wrapper,
+            {"codes": spread(WHOLE.char(), mesh, Shard(0)), "own": WHOLE + dist.get_rank()},
+        )
+        return {"w": weight, "packed": packed}
+
+    with tw.open(save_ranks(tmp_path, (2,), value_of)) as opened:
+        assert_same(opened["packed.codes"], WHOLE.char())
+        with pytest.raises(tw.FormatError, match="rank 1 holds different values"):
+            opened["packed.own"].numpy()
+    save_ranks(tmp_path, (2,), lambda mesh: value_of(mesh)["w"])
+    assert torch.equal(tw.load(tmp_path, framework="torch").scale, -WHOLE)
+
+
 def test_replicas_are_compared_when_they_are_read(tmp_path):
     def value_of(mesh):
         mine = WHOLE.clone()

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "checkpoint/cursor.h"
+#include "checkpoint/expansion.h"
 #include "core/copy.h"
 
 namespace tw {
@@ -253,16 +254,19 @@ Assembly put_together(Pieces pieces, Document &document) {
   Grid grid(pieces, document.heap.budget());
   std::vector<Tiling> terms(static_cast<size_t>(pieces.terms));
   std::optional<int64_t> stray_rank;
+  int64_t implied = 0;
   for (const Piece &piece : found) {
     const Fit fit = grid.cover(piece);
     if (fit.overlaps && !fit.repeats && !stray_rank) stray_rank = piece.rank;
+    if (fit.adds) implied += implied_elements(piece.leaf);
     terms[static_cast<size_t>(piece.term)].emplace_back(piece, fit);
   }
   if (!grid.is_covered()) return {incomplete().leaf, stray_rank};
-  return {Leaf::computed(whole.dtype, whole.shape,
-                         [terms = std::move(terms), reduction = pieces.reduction](
-                             const View &view) { fill(terms, reduction, view); }),
-          stray_rank};
+  Leaf leaf = Leaf::computed(whole.dtype, whole.shape,
+                             [terms = std::move(terms), reduction = pieces.reduction](
+                                 const View &view) { fill(terms, reduction, view); });
+  leaf.computed_implied = std::min(implied, whole.count());
+  return {std::move(leaf), stray_rank};
 }
 
 void fail_missing_rank(std::string_view evidence) {

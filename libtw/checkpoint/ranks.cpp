@@ -264,24 +264,38 @@ class Merger {
     const auto is_slice = [&](const Held &held) { return !!document_.leaf(held.value)->pieces; };
     const bool sliced = std::ranges::any_of(versions, is_slice);
     const Leaf &first = *document_.leaf(versions[0].value);
-    if (!sliced && versions.size() == 1) return versions[0].value;
     std::optional<Pieces> pieces = pieces_of(versions);
     if (!pieces && !sliced) return apart(versions);
     if (!pieces)
       fail_two_saves(concat("the ranks differ in the shape or dtype of ", quote(key_text(key_))));
-    if (!sliced && !first.problem.empty()) return versions[0].value;
 
-    // Weights that each rank tied stay tied.
-    const auto [place, added] = tensors_.try_emplace(identity_of(*pieces));
+    const bool has_one_source = !sliced && (versions.size() == 1 || !first.problem.empty());
+    Leaf leaf = has_one_source ? first : assembled(std::move(*pieces));
+    leaf.flags = first.flags;
+    // A wrapper subclass has its values among its attributes.
+    Versions attributes =
+        parts_of(versions, [&](Value value) { return document_.leaf(value)->attributes; });
+    std::erase_if(attributes, [](const Held &held) { return !held.value.present(); });
+    leaf.attributes = attributes.empty() ? Value() : merged(attributes);
+    if (leaf.wrapper.present()) {
+      const Object &own = leaf.wrapper.object();
+      leaf.wrapper = heap_.object(own.form, own.callable, own.args);
+      leaf.wrapper.object().state = leaf.attributes;
+      leaf.wrapper.object().interpreted = true;
+    }
+    return document_.add(std::move(leaf));
+  }
+
+  // Weights that each rank tied stay tied.
+  const Leaf &assembled(Pieces pieces) {
+    const auto [place, added] = tensors_.try_emplace(identity_of(pieces));
     Assembly &assembly = place->second;
-    if (added) assembly = put_together(std::move(*pieces), document_);
+    if (added) assembly = put_together(std::move(pieces), document_);
     if (assembly.leaf.pieces)
       fail_missing_rank(concat("no file holds a part of ", quote(key_text(key_))));
     if (assembly.stray_rank)
       stray_rank_ = std::min(*assembly.stray_rank, stray_rank_.value_or(INT64_MAX));
-    Leaf leaf = assembly.leaf;
-    leaf.flags = first.flags;
-    return document_.add(std::move(leaf));
+    return assembly.leaf;
   }
 
   Document &document_;

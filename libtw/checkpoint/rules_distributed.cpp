@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "checkpoint/pieces.h"
-#include "core/text.h"
 
 namespace tw {
 namespace {
@@ -266,6 +265,22 @@ bool add_sharded_tensor(Interpreter &interpreter, Value state, Pieces &pieces) {
   return true;
 }
 
+// What a program set on a DTensor, whose state is a pair of that and its slots.
+Value own_attributes(Interpreter &interpreter, Value state) {
+  const Values pair = interpreter.sequence(state).value_or(Values());
+  if (pair.size() != 2) return {};
+  pickle::Heap &heap = interpreter.document.heap;
+  const Values entries = interpreter.mapping(pair[0]).value_or(Values());
+  Value attributes;
+  for (size_t i = 0; i < entries.size(); i += 2) {
+    heap.budget().spend(sizeof(Value));
+    if (entries[i].is_text("_is_param")) continue;
+    if (!attributes.present()) attributes = heap.container(Kind::Dict);
+    heap.assign(attributes, entries[i], entries[i + 1]);
+  }
+  return attributes;
+}
+
 }  // namespace
 
 // The call is (rebuild function, class, (class, dtype, shape, strides, offset, layout, device,
@@ -290,6 +305,7 @@ Value distributed_tensor(const Call &call) {
   const auto is_true = [](Value flag) { return flag.is(Kind::Bool) && flag.integer(); };
   leaf.flags = (is_true(args[7]) ? TW_TENSOR_REQUIRES_GRAD : 0) |
                (is_true(member(interpreter, state, "_is_param")) ? TW_TENSOR_PARAMETER : 0);
+  leaf.attributes = own_attributes(interpreter, state);
   return interpreter.document.add(std::move(leaf));
 }
 
