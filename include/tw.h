@@ -569,15 +569,23 @@ typedef struct tw_save_options {
    * torch's format .pt, .pth, .bin, .ckpt or .tar. */
   const char *format;
   const tw_value *metadata; /* a dict of strings, which only safetensors can hold */
-  tw_dtype float_dtype;     /* to convert floating-point tensors to */
-  uint32_t flags;           /* TW_SAVE_* bits */
+  /* The dtype to convert floating-point tensors to. A counter, such as Adam's `step`, is not
+   * narrowed. A value outside the dtype's range is TW_ERR_DTYPE, and the message names its tensor.
+   */
+  tw_dtype float_dtype;
+  uint32_t flags; /* TW_SAVE_* bits */
   tw_progress_fn progress;
   void *context;
+  /* The most bytes of tensors in one file. A larger value, which must be a dict of dense tensors
+   * with string keys, is written as shards and an index, named as transformers names them. A tensor
+   * that is larger than this gets a shard of its own. */
+  uint64_t max_shard_bytes;
 } tw_save_options;
 
-/* Writes `value` to a new file beside `path`, syncs it and renames it. So a failure or a kill
- * leaves the old file whole, and saving over a file that is open is safe. Equal input gives equal
- * bytes.
+/* Writes `value` in the place of the model at `path`, whether that is one file or shards with an
+ * index. After a failure or a kill, the old model or the new one is there, whole, and saving over a
+ * model that is open is safe. The new files get the owner and the permissions of the old ones, and
+ * a read-only file is TW_ERR_IO. Equal input gives equal bytes.
  *
  * safetensors and npz hold a dict of tensors with string keys. torch's format holds any value that
  * torch.load(weights_only=True) accepts, and keeps tied weights tied. Whatever a format can't hold
@@ -589,6 +597,70 @@ TW_API tw_status tw_save_value(const char *path, const tw_value *value,
 TW_API tw_status tw_save(const char *path, size_t count, const tw_str *names,
                          tw_tensor *const *tensors, const tw_save_options *options, tw_error *err);
 
+/* ---- Converting ----------------------------------------------------------------------------- */
+
+/* Whether `name` contains `pattern`, or fits it as a shell pattern with *, ?, [set] and [!set].
+ * Thread-safe. */
+TW_API int32_t tw_name_matches(tw_str name, tw_str pattern);
+
+/* Stores the name to use for `name`. `*mapped` starts as `name`, and its text is copied as soon as
+ * the callback returns, so it may lie in a buffer that `context` holds. */
+typedef tw_status (*tw_map_name_fn)(void *context, tw_str name, tw_str *mapped, tw_error *err);
+
+/* A borrowed array of texts. */
+typedef struct tw_strs {
+  const tw_str *items;
+  size_t count;
+} tw_strs;
+
+enum {
+  /* Leave out the tensors that can't be decoded, which are otherwise TW_ERR_UNSUPPORTED. From a
+   * checkpoint opened with TW_OPEN_SALVAGE, they and the damaged ones are always left out. */
+  TW_CONVERT_SKIP_UNREADABLE = 1
+};
+
+typedef struct tw_convert_options {
+  size_t size;
+  const char *format;       /* as in tw_save_options */
+  tw_dtype float_dtype;     /* as in tw_save_options */
+  uint32_t flags;           /* TW_CONVERT_* bits */
+  uint64_t max_shard_bytes; /* as in tw_save_options */
+  /* A tensor is written if its name matches a pattern of `include`, or that is empty, and none of
+   * `exclude`. tw_name_matches() gives the rule. */
+  tw_strs include;
+  tw_strs exclude;
+  tw_strs strip_prefixes;  /* each is removed in turn from the names that start with it */
+  tw_map_name_fn map_name; /* then renames each tensor that is written */
+  tw_progress_fn progress;
+  void *context; /* passed to each callback */
+} tw_convert_options;
+
+/* What a conversion wrote. It owns its texts. Later releases may append fields. */
+typedef struct tw_report {
+  const char *path; /* of the file, or of the shards' index */
+  size_t tensor_count;
+  uint64_t byte_count; /* of the tensors' elements */
+  size_t shard_count;  /* 1 for a single file */
+  /* A line for each thing that was changed or left out, free of control codes. What the reader left
+   * out is among the checkpoint's warnings. */
+  const char *const *notes;
+  size_t note_count;
+} tw_report;
+
+/* Writes `checkpoint` to `path` as tw_save_value() does, in bounded memory.
+ *
+ * A .pt keeps the nesting and the scalars, unless tensors are selected, renamed or sharded. Then,
+ * and in the other formats, the output is a flat dict of dense tensors. If the output would replace
+ * any file of `checkpoint` without holding all that the input does, apart from the rounding that
+ * `float_dtype` asks for, nothing is written and the status is TW_ERR_ARGUMENT.
+ *
+ * `out` may be NULL. Otherwise free the report with tw_report_free(). Thread-safe. */
+TW_API tw_status tw_convert(const tw_checkpoint *checkpoint, const char *path,
+                            const tw_convert_options *options, tw_report **out, tw_error *err);
+
+/* NULL is ignored. */
+TW_API void tw_report_free(tw_report *report);
+
 /* ---- The parameter provider ----------------------------------------------------------------- */
 
 /* An ordered table of named parameters, all in one float dtype, in C order, each in memory of its
@@ -596,9 +668,6 @@ TW_API tw_status tw_save(const char *path, size_t count, const tw_str *names,
  * tw_params_free(). No lock is held during a callback, which may therefore use it too. */
 typedef struct tw_params tw_params;
 
-/* Stores the name to use for `name`. `*mapped` starts as `name`, and its text is copied as soon as
- * the callback returns, so it may lie in a buffer that `context` holds. */
-typedef tw_status (*tw_map_name_fn)(void *context, tw_str name, tw_str *mapped, tw_error *err);
 typedef tw_status (*tw_preprocess_fn)(void *context, tw_params *params, tw_error *err);
 /* `name` and `value` are borrowed; tw_tensor_retain() keeps the value. */
 typedef tw_status (*tw_visit_fn)(void *context, tw_str name, tw_tensor *value, tw_error *err);

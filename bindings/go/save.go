@@ -25,13 +25,20 @@ type Tuple []any
 
 // SaveOptions are the optional parts of a save. Zero is the default for each.
 type SaveOptions struct {
-	Format     string            // "torch-zip", "safetensors" or "npz"; by default the extension tells
-	Metadata   map[string]string // which only safetensors can hold
-	FloatDType DType             // to convert floating-point tensors to
+	Format   string            // "torch-zip", "safetensors" or "npz"; by default the extension tells
+	Metadata map[string]string // which only safetensors can hold
+
+	// FloatDType is the dtype to convert floating-point tensors to. A counter, such as Adam's step, is
+	// not narrowed, and a value outside the dtype's range is an error that matches ErrDType.
+	FloatDType DType
+
+	// MaxShardBytes splits a flat dict of tensors that is larger than this into shards with an index,
+	// named as transformers names them.
+	MaxShardBytes uint64
 }
 
-// Save writes value as .pt, .safetensors or .npz. The file appears only once it is whole, so a failure
-// leaves the old one, and that may be open. options may be nil.
+// Save writes value as .pt, .safetensors or .npz. After a failure or a kill, the path holds the old
+// model or the new one, whole, and the old one may be open. options may be nil.
 //
 // The last two formats hold a Dict, or a map, of operands with string keys. A .pt also holds nested
 // Dicts, maps with string keys (sorted), Tuples, slices, nil, bools, numbers, *big.Ints, strings and
@@ -45,7 +52,11 @@ func Save(path string, value any, options *SaveOptions) error {
 	}
 	var b builder
 	defer b.free()
-	settings := C.tw_save_options{size: C.sizeof_tw_save_options, float_dtype: C.tw_dtype(options.FloatDType)}
+	settings := C.tw_save_options{
+		size:            C.sizeof_tw_save_options,
+		float_dtype:     C.tw_dtype(options.FloatDType),
+		max_shard_bytes: C.uint64_t(options.MaxShardBytes),
+	}
 	if options.Format != "" {
 		settings.format = b.text(options.Format).data
 	}

@@ -1,5 +1,8 @@
+#include <cerrno>
+
 #include "api/boundary.h"
 #include "checkpoint/safe_globals.h"
+#include "core/os.h"
 
 using namespace tw;
 using namespace tw::api;
@@ -47,6 +50,22 @@ OpenSettings settings_of(const tw_open_options &options) {
   return settings;
 }
 
+// Calls `open` again if it fails as it would when a save is replacing the model at `path`.
+template <class Open>
+tw_checkpoint *retrying_while_replaced(const char *path, const Open &open) {
+  constexpr int kAttempts = 8;
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return open();
+    } catch (const Error &error) {
+      // The file that was chosen from a folder's listing may be gone by the time it is opened.
+      const bool lost_a_file = attempt == 1 && error.os_error() == ENOENT &&
+                               os::file_info(path).value_or(os::FileInfo()).is_folder;
+      if (!lost_a_file && (error.os_error() != ESTALE || attempt == kAttempts)) throw;
+    }
+  }
+}
+
 }  // namespace
 
 tw_status tw_checkpoint_open(const char *path, const tw_open_options *given, tw_checkpoint **out,
@@ -56,8 +75,10 @@ tw_status tw_checkpoint_open(const char *path, const tw_open_options *given, tw_
     required(path, "path");
     const tw_open_options options = read_open_options(given);
     const auto read = [&](Document &document) { return read_path(path, document); };
-    result =
-        new tw_checkpoint{{options.name ? options.name : path, read, false, settings_of(options)}};
+    result = retrying_while_replaced(path, [&] {
+      return new tw_checkpoint{
+          {options.name ? options.name : path, read, false, settings_of(options)}};
+    });
   });
 }
 

@@ -1,26 +1,83 @@
 #include "writer/save.h"
 
 #include "api/boundary.h"
+#include "writer/convert.h"
+#include "writer/patterns.h"
 
 using namespace tw;
 using namespace tw::api;
 
 namespace {
 
-void save_with(const char *path, const tw_value &value, const tw_save_options *given) {
-  const tw_save_options options = read_options(given);
-  required(path, "path");
-  SaveSettings settings{options.format, options.metadata, options.float_dtype,
-                        (options.flags & TW_SAVE_PLAIN_OBJECTS) != 0};
-  check_flags(options.flags, TW_SAVE_PLAIN_OBJECTS);
+// The settings that tw_save_options and tw_convert_options share.
+template <class Options>
+SaveSettings shared_settings(const Options &options) {
+  SaveSettings settings{.format = options.format,
+                        .float_dtype = options.float_dtype,
+                        .max_shard_bytes = options.max_shard_bytes};
   if (options.progress) {
     settings.progress = [&](int64_t done, int64_t total) {
       call_back("the progress callback",
                 [&](tw_error *err) { return options.progress(options.context, done, total, err); });
     };
   }
+  return settings;
+}
+
+void save_with(const char *path, const tw_value &value, const tw_save_options *given) {
+  const tw_save_options options = read_options(given);
+  required(path, "path");
+  check_flags(options.flags, TW_SAVE_PLAIN_OBJECTS);
+  SaveSettings settings = shared_settings(options);
+  settings.metadata = options.metadata;
+  settings.plain_objects = options.flags & TW_SAVE_PLAIN_OBJECTS;
   save(path, value, settings);
 }
+
+std::vector<std::string_view> checked_texts(tw_strs texts, std::string_view name) {
+  if (texts.count > 0) required(texts.items, name);
+  std::vector<std::string_view> checked;
+  for (size_t i = 0; i < texts.count; ++i) checked.push_back(checked_text(texts.items[i]));
+  return checked;
+}
+
+ConvertSettings convert_settings(const tw_convert_options &options) {
+  check_flags(options.flags, TW_CONVERT_SKIP_UNREADABLE);
+  ConvertSettings settings{
+      .save = shared_settings(options),
+      .skip_unreadable = (options.flags & TW_CONVERT_SKIP_UNREADABLE) != 0,
+      .include = checked_texts(options.include, "include"),
+      .exclude = checked_texts(options.exclude, "exclude"),
+      .strip_prefixes = checked_texts(options.strip_prefixes, "strip_prefixes")};
+  if (options.map_name) {
+    settings.map_name = [&](std::string_view name) {
+      tw_str mapped = to_str(name);
+      call_back("the name mapping", [&](tw_error *err) {
+        return options.map_name(options.context, to_str(name), &mapped, err);
+      });
+      return std::string(checked_text(mapped));
+    };
+  }
+  return settings;
+}
+
+// A tw_report, with the texts that it points to.
+class OwnedReport : public tw_report {
+ public:
+  explicit OwnedReport(Report report) : tw_report{}, report_(std::move(report)) {
+    for (const std::string &note : report_.notes) notes_.push_back(note.c_str());
+    path = report_.path.c_str();
+    tensor_count = report_.tensor_count;
+    byte_count = report_.byte_count;
+    shard_count = report_.shard_count;
+    notes = notes_.data();
+    note_count = notes_.size();
+  }
+
+ private:
+  const Report report_;
+  std::vector<const char *> notes_;
+};
 
 }  // namespace
 
@@ -51,3 +108,21 @@ tw_status tw_save(const char *path, size_t count, const tw_str *names, tw_tensor
     save_with(path, dict, options);
   });
 }
+
+int32_t tw_name_matches(tw_str name, tw_str pattern) {
+  return name_matches({name.data, name.data ? name.size : 0},
+                      {pattern.data, pattern.data ? pattern.size : 0});
+}
+
+tw_status tw_convert(const tw_checkpoint *checkpoint, const char *path,
+                     const tw_convert_options *given, tw_report **out, tw_error *err) {
+  return guard(err, [&] {
+    const Checkpoint &input = required(checkpoint, "checkpoint").checkpoint;
+    required(path, "path");
+    const tw_convert_options options = read_options(given);
+    Report report = convert(input, path, convert_settings(options));
+    if (out) *out = new OwnedReport(std::move(report));
+  });
+}
+
+void tw_report_free(tw_report *report) { delete static_cast<OwnedReport *>(report); }

@@ -1,12 +1,12 @@
-// The formats that are written, and what they share in reading a caller's values.
+// The formats that are written, and what they share.
 #pragma once
 
 #include <span>
 #include <string_view>
 #include <vector>
 
-#include "core/handle.h"
 #include "writer/output.h"
+#include "writer/values.h"
 
 namespace tw {
 
@@ -14,22 +14,20 @@ void write_torch_zip(const tw_value &value, Output &output);
 void write_safetensors(const tw_value &value, const tw_value *metadata, Output &output);
 void write_npz(const tw_value &value, Output &output);
 
-// These check what a caller filled in.
-std::span<const tw_value *const> items_of(const tw_value &value);
-std::string_view text_of(const tw_value &value);
-const Tensor &tensor_of(const tw_value &value);
+// Deeper than Python itself pickles, and shallow enough for a small native stack.
+inline constexpr size_t kMaxPickleDepth = 500;
 
-// A sparse, quantized or meta tensor, as at TW_TREE_PARTS.
-inline bool is_in_parts(const tw_value &value) {
-  return value.kind == TW_VALUE_TENSOR && !value.tensor && value.count > 0;
-}
+// Whether torch's safe mode can make this object: an OrderedDict or a torch.device, say.
+bool is_safe_object(const tw_value &object);
 
-struct NamedTensor {
-  std::string_view name;
-  const Tensor &tensor;
-};
+// The alternating keys and values of a dict of dense tensors with distinct string keys. It throws
+// for any other value, saying that `holder` can't hold it.
+std::span<const tw_value *const> flat_entries(const tw_value &value, std::string_view holder);
 
-// The entries of a dict of tensors with distinct string keys, which is all that `format` can hold.
-std::vector<NamedTensor> flat_tensors(const tw_value &value, std::string_view format);
+// The tensors of such a dict, as they are to be written.
+std::vector<Outgoing> flat_tensors(const tw_value &value, std::string_view holder,
+                                   const Output &output);
+
+std::string json_string(std::string_view text);
 
 }  // namespace tw

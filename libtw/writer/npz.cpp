@@ -21,25 +21,24 @@ std::string npy_header(tw_dtype dtype, const Dims &shape) {
 }  // namespace
 
 void write_npz(const tw_value &value, Output &output) {
-  const std::vector<NamedTensor> tensors = flat_tensors(value, "npz");
-  for (const auto &[name, tensor] : tensors) {
-    if (numpy_code(output.dtype_for(tensor)).empty()) {
+  const std::vector<Outgoing> tensors = flat_tensors(value, "npz", output);
+  for (const Outgoing &tensor : tensors) {
+    const std::string_view name = tensor.name;
+    if (numpy_code(tensor.dtype).empty()) {
       fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name), ", since NumPy has no ",
-           info(output.dtype_for(tensor)).name, "; convert it, or save as .pt or .safetensors");
+           info(tensor.dtype).name, "; convert it, or save as .pt or .safetensors");
     }
     // numpy.load takes a name for that of a file first, and only then adds the extension.
     if (name.ends_with(".npy") &&
-        std::ranges::count(tensors, name.substr(0, name.size() - 4), &NamedTensor::name) > 0) {
+        std::ranges::count(tensors, name.substr(0, name.size() - 4), &Outgoing::name) > 0) {
       fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name),
            " beside the same name without .npy; rename it");
     }
     output.expect(tensor);
   }
   ZipWriter zip(output);
-  for (const auto &[name, tensor] : tensors) {
-    zip.add(concat(name, ".npy"), npy_header(output.dtype_for(tensor), tensor.layout().shape),
-            &tensor);
-  }
+  for (const Outgoing &tensor : tensors)
+    zip.add(tensor.name + ".npy", npy_header(tensor.dtype, tensor.shape()), &tensor);
   zip.finish();
 }
 

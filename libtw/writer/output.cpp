@@ -3,52 +3,45 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/copy.h"
 #include "core/crc32.h"
 
 namespace tw {
 namespace {
 
+// The largest piece of a tensor fits beside whatever a flush leaves in the buffer.
 constexpr int64_t kBufferBytes = 8 << 20;
-// Fits in the buffer beside whatever a flush leaves there.
-constexpr int64_t kMaxPieceBytes = kBufferBytes / 2;
-
-const SaveSettings &checked(const SaveSettings &settings) {
-  if (settings.float_dtype == TW_DTYPE_UNKNOWN) return settings;
-  check_dtype(settings.float_dtype);
-  if (info(settings.float_dtype).kind != DTypeKind::Float) {
-    fail(TW_ERR_DTYPE, "floating-point tensors can be saved in another float dtype, not in ",
-         info(settings.float_dtype).name);
-  }
-  return settings;
-}
 
 }  // namespace
 
-Output::Output(const std::string &path, const SaveSettings &settings)
-    : settings_(checked(settings)), file_(path), buffer_(allocate(kBufferBytes)) {}
-
-tw_dtype Output::dtype_for(const Tensor &tensor) const {
-  const tw_dtype own = tensor.layout().dtype;
-  return settings_.float_dtype != TW_DTYPE_UNKNOWN && info(own).kind == DTypeKind::Float
-             ? settings_.float_dtype
-             : own;
+int64_t add_size(int64_t total, int64_t size) {
+  if (!(Checked(total) + size).at_most(INT64_MAX / 2))
+    fail(TW_ERR_UNSUPPORTED, "the tensors are too large for any file");
+  return total + size;
 }
 
-int64_t Output::expect(const Tensor &tensor) {
-  const Checked total = Checked(expected_) + size_of(tensor);
-  if (!total.at_most(INT64_MAX / 2))
-    fail(TW_ERR_UNSUPPORTED, "the tensors are too large for any file");
-  return expected_ = total.value();
+Output::Output(const SaveSettings &settings)
+    : settings_(settings), buffer_(allocate(kBufferBytes)) {}
+
+void Output::start(os::NewFile &file) {
+  file_ = &file;
+  flushed_ = used_ = 0;
+}
+
+void Output::finish() {
+  flush();
+  file_->write_at(flushed_, buffer_.slice(0, used_).chars());
+  file_->sync();
 }
 
 // Writes whole blocks, and keeps the rest.
 void Output::flush() {
   const int64_t size = used_ - used_ % os::NewFile::kBlock;
-  file_.write_at(flushed_, buffer_.slice(0, size).chars());
+  file_->write_at(flushed_, buffer_.slice(0, size).chars());
   std::memmove(buffer_.data, buffer_.data + size, static_cast<size_t>(used_ - size));
   flushed_ += size;
   used_ -= size;
-  if (settings_.progress) settings_.progress(written_, expected_);
+  if (settings_.progress) settings_.progress(written_, std::max(expected_, expected_in_all_));
 }
 
 void Output::write(std::string_view bytes, uint32_t *crc) {
@@ -62,44 +55,33 @@ void Output::write(std::string_view bytes, uint32_t *crc) {
   }
 }
 
-void Output::write(const Tensor &tensor, uint32_t *crc) {
-  tensor.load();
-  write_elements(tensor, crc);
-  tensor.storage()->forget();
+void Output::write(const Outgoing &tensor, uint32_t *crc) {
+  tensor.tensor.read_in_order([&](const View &piece) { write_elements(tensor, piece, crc); });
 }
 
-// Cuts the tensor along its first dimensions until a piece fits in the buffer.
-void Output::write_elements(const Tensor &tensor, uint32_t *crc) {
-  const Dims &shape = tensor.layout().shape;
-  const int64_t size = size_of(tensor);
-  if (size > kMaxPieceBytes) {
-    const int64_t rows = kMaxPieceBytes / (size / shape[0]);
-    for (int64_t row = 0; row < shape[0]; row += std::max<int64_t>(rows, 1)) {
-      write_elements(rows == 0 ? tensor.index(0, row) : tensor.slice(0, row, row + rows, 1), crc);
-    }
-    return;
-  }
+void Output::write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc) {
+  const int64_t size = elements.count() * info(tensor.dtype).size;
   if (size > buffer_.size - used_) flush();
-  const Bytes piece = buffer_.slice(used_, size);
-  tensor.read_into(c_order_view(piece.data, dtype_for(tensor), shape));
-  if (crc) *crc = crc32_of(piece.chars(), *crc);
+  const Bytes bytes = buffer_.slice(used_, size);
+  const View converted = c_order_view(bytes.data, tensor.dtype, elements.shape);
+  copy(elements, converted);
+  if (RangeCheck::is_needed(elements.dtype, tensor.dtype) &&
+      check_range_(tensor.name, elements, converted) &&
+      (zeroed_.empty() || zeroed_.back() != tensor.name)) {
+    zeroed_.push_back(tensor.name);
+  }
+  if (crc) *crc = crc32_of(bytes.chars(), *crc);
   used_ += size;
   written_ += size;
 }
 
 void Output::patch(int64_t offset, std::string_view bytes) {
   const size_t on_disk = std::clamp<int64_t>(flushed_ - offset, 0, std::ssize(bytes));
-  file_.write_at(offset, bytes.substr(0, on_disk));
+  file_->write_at(offset, bytes.substr(0, on_disk));
   if (on_disk < bytes.size()) {
     bytes.copy(reinterpret_cast<char *>(buffer_.data + (offset + on_disk - flushed_)),
                bytes.size() - on_disk, on_disk);
   }
-}
-
-void Output::commit() {
-  flush();
-  file_.write_at(flushed_, buffer_.slice(0, used_).chars());
-  file_.commit();
 }
 
 }  // namespace tw

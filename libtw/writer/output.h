@@ -1,4 +1,4 @@
-// The file being written: buffered, in bounded memory, and in place only once it is whole.
+// Writes the files of one save, one after another, through a buffer.
 #pragma once
 
 #include <concepts>
@@ -7,6 +7,7 @@
 
 #include "core/new_file.h"
 #include "core/tensor.h"
+#include "writer/float_conversion.h"
 #include "writer/save.h"
 
 namespace tw {
@@ -17,39 +18,63 @@ void append_number(std::string &out, T number) {
   out.append(reinterpret_cast<const char *>(&number), sizeof number);
 }
 
+// Adds the sizes of tensors, and throws if no file could hold the sum.
+int64_t add_size(int64_t total, int64_t size);
+
+// A tensor on its way into a file.
+struct Outgoing {
+  std::string name;
+  Tensor tensor;
+  tw_dtype dtype;  // that it is written in
+
+  const Dims &shape() const { return tensor.layout().shape; }
+  int64_t size() const {
+    const Checked bytes = Checked(tensor.layout().count()) * info(dtype).size;
+    return bytes.ok() ? bytes.value() : INT64_MAX;
+  }
+};
+
 class Output {
  public:
-  Output(const std::string &path, const SaveSettings &settings);
+  explicit Output(const SaveSettings &settings);
 
   const SaveSettings &settings() const { return settings_; }
-  int64_t position() const { return flushed_ + used_; }
-
-  // The dtype that a tensor is written in, and the bytes that it then takes.
-  tw_dtype dtype_for(const Tensor &tensor) const;
-  int64_t size_of(const Tensor &tensor) const {
-    return tensor.layout().count() * info(dtype_for(tensor)).size;
+  Outgoing outgoing(std::string_view name, const Tensor &tensor) const {
+    return {std::string(name), tensor, saved_dtype(name, tensor, settings_.float_dtype)};
   }
 
-  // Announces a tensor that will be written, and returns the bytes of all those announced so far.
-  int64_t expect(const Tensor &tensor);
+  // These tell the progress callback its total: of a tensor that will be written, and of all that
+  // the files to come may hold.
+  void expect(const Outgoing &tensor) { expected_ = add_size(expected_, tensor.size()); }
+  void expect_in_all(int64_t size) { expected_in_all_ = size; }
+
+  // The calls between these two write `file`, which is then synced.
+  void start(os::NewFile &file);
+  void finish();
+
+  int64_t position() const { return flushed_ + used_; }
 
   // If `crc` is given, each of these continues it.
   void write(std::string_view bytes, uint32_t *crc = nullptr);
-  void write(const Tensor &tensor, uint32_t *crc = nullptr);
+  void write(const Outgoing &tensor, uint32_t *crc = nullptr);
 
   // Replaces bytes that were written.
   void patch(int64_t offset, std::string_view bytes);
 
-  void commit();
+  // The tensors in which conversion rounded elements to zero.
+  const std::vector<std::string> &zeroed() const { return zeroed_; }
 
  private:
-  void write_elements(const Tensor &tensor, uint32_t *crc);
+  void write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc);
   void flush();
 
   const SaveSettings &settings_;
-  os::NewFile file_;
   const Bytes buffer_;
-  int64_t flushed_ = 0, used_ = 0, written_ = 0, expected_ = 0;
+  os::NewFile *file_ = nullptr;
+  int64_t flushed_ = 0, used_ = 0;
+  int64_t written_ = 0, expected_ = 0, expected_in_all_ = 0;  // of tensors, in all the files
+  RangeCheck check_range_;
+  std::vector<std::string> zeroed_;
 };
 
 }  // namespace tw

@@ -10,19 +10,6 @@ namespace {
 
 constexpr size_t kMaxHeaderBytes = 100'000'000;  // what the safetensors package reads
 
-std::string json_string(std::string_view text) {
-  std::string out = "\"";
-  for (const char c : text) {
-    if (static_cast<unsigned char>(c) < 0x20) {
-      out += {'\\', 'u', '0', '0', static_cast<char>('0' + c / 16), "0123456789abcdef"[c % 16]};
-      continue;
-    }
-    if (c == '"' || c == '\\') out += '\\';
-    out += c;
-  }
-  return out += '"';
-}
-
 std::string metadata_entry(const tw_value &metadata) {
   const auto items = items_of(metadata);
   const auto is_string = [](const tw_value *item) {
@@ -37,38 +24,39 @@ std::string metadata_entry(const tw_value &metadata) {
   return out += '}';
 }
 
-std::string tensor_entry(const NamedTensor &named, tw_dtype dtype, int64_t begin, int64_t end) {
-  Dims shape = named.tensor.layout().shape;
-  if (named.name == "__metadata__")
+std::string tensor_entry(const Outgoing &tensor, int64_t begin) {
+  const tw_dtype dtype = tensor.dtype;
+  Dims shape = tensor.shape();
+  if (tensor.name == "__metadata__")
     fail(TW_ERR_UNSUPPORTED, "safetensors can't hold a tensor named __metadata__; rename it");
   if (safetensors_code(dtype).empty() || (dtype == TW_FLOAT4_E2M1FN_X2 && shape.empty())) {
-    fail(TW_ERR_UNSUPPORTED, "safetensors can't hold ", quote(named.name), ", which is ",
+    fail(TW_ERR_UNSUPPORTED, "safetensors can't hold ", quote(tensor.name), ", which is ",
          info(dtype).name, "; convert it, or save as .pt");
   }
   if (dtype == TW_FLOAT4_E2M1FN_X2) shape.back() *= 2;
   std::string sizes;
   for (const int64_t size : shape) sizes += concat(sizes.empty() ? "" : ",", size);
-  return concat(json_string(named.name), ":{\"dtype\":\"", safetensors_code(dtype),
-                "\",\"shape\":[", sizes, "],\"data_offsets\":[", begin, ",", end, "]}");
+  return concat(json_string(tensor.name), ":{\"dtype\":\"", safetensors_code(dtype),
+                "\",\"shape\":[", sizes, "],\"data_offsets\":[", begin, ",", begin + tensor.size(),
+                "]}");
 }
 
 }  // namespace
 
 void write_safetensors(const tw_value &value, const tw_value *metadata, Output &output) {
-  const std::vector<NamedTensor> tensors = flat_tensors(value, "safetensors");
+  const std::vector<Outgoing> tensors = flat_tensors(value, "safetensors", output);
   // The format allows no gaps, so wider elements go first to keep every tensor aligned. The header
   // keeps the caller's order.
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) {
-    return info(output.dtype_for(tensors[i].tensor)).size;
-  });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](size_t i) { return info(tensors[i].dtype).size; });
   std::vector<std::string> entries(tensors.size());
   int64_t offset = 0;
   for (const size_t i : order) {
-    const int64_t end = output.expect(tensors[i].tensor);
-    entries[i] = tensor_entry(tensors[i], output.dtype_for(tensors[i].tensor),
-                              std::exchange(offset, end), end);
+    output.expect(tensors[i]);
+    entries[i] = tensor_entry(tensors[i], offset);
+    offset += tensors[i].size();
   }
   if (metadata) entries.insert(entries.begin(), metadata_entry(*metadata));
 
@@ -82,7 +70,7 @@ void write_safetensors(const tw_value &value, const tw_value *metadata, Output &
   append_number(size, uint64_t{header.size()});
   output.write(size);
   output.write(header);
-  for (const size_t i : order) output.write(tensors[i].tensor);
+  for (const size_t i : order) output.write(tensors[i]);
 }
 
 }  // namespace tw

@@ -2,12 +2,80 @@
 
 #include <algorithm>
 
-#include "checkpoint/name_table.h"
 #include "core/text.h"
 #include "writer/formats.h"
+#include "writer/plain_value.h"
+#include "writer/replacement.h"
 
 namespace tw {
 namespace {
+
+// A flat dict, cut into smaller ones.
+struct Shards {
+  std::vector<const tw_value *> values;
+  WeightMap weight_map;
+};
+
+// Gives no shards if the value fits in one file.
+Shards split(const tw_value &value, uint64_t max_bytes, const Output &output, ValueArena &arena) {
+  if (max_bytes == 0) return {};
+  const auto entries = flat_entries(value, "a sharded model");
+  std::vector<int64_t> sizes;
+  for (const Outgoing &tensor : flat_tensors(value, "a sharded model", output))
+    sizes.push_back(tensor.size());
+  const std::vector<size_t> shard_of = assign_shards(sizes, max_bytes);
+  if (shard_of.empty() || shard_of.back() == 0) return {};
+
+  Shards shards;
+  std::vector<Items> dicts(shard_of.back() + 1);
+  shards.weight_map.tensor_names.resize(dicts.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    dicts[shard_of[i]].insert(dicts[shard_of[i]].end(), {entries[2 * i], entries[2 * i + 1]});
+    shards.weight_map.tensor_names[shard_of[i]].push_back(text_of(*entries[2 * i]));
+    shards.weight_map.total_bytes = add_size(shards.weight_map.total_bytes, sizes[i]);
+  }
+  for (Items &dict : dicts) shards.values.push_back(&arena.dict_like(value, std::move(dict)));
+  return shards;
+}
+
+Saved write_model(const std::string &path, const tw_value &given, const SaveSettings &settings) {
+  const std::string_view format = format_of(path, settings.format);
+  if (settings.metadata && format != "safetensors") {
+    fail(TW_ERR_UNSUPPORTED, format,
+         " can't hold metadata beside the value; only safetensors does");
+  }
+  check_float_dtype(settings.float_dtype);
+  ValueArena arena;
+  const bool makes_plain = settings.plain_objects && format == "torch-zip";
+  const tw_value &value = makes_plain ? whole_plain_value(given, arena) : given;
+  Output output(settings);
+  const Shards shards = split(value, settings.max_shard_bytes, output, arena);
+  Replacement replacement(path, shards.values.size());
+  if (settings.approve) settings.approve(replacement.old_files());
+
+  const auto write_file = [&](const tw_value &content) {
+    output.start(replacement.next_file());
+    if (format == "safetensors") {
+      write_safetensors(content, settings.metadata, output);
+    } else if (format == "npz") {
+      write_npz(content, output);
+    } else {
+      write_torch_zip(content, output);
+    }
+    output.finish();
+  };
+  if (shards.values.empty()) {
+    write_file(value);
+    replacement.commit_single();
+    return {path, output.zeroed()};
+  }
+  output.expect_in_all(shards.weight_map.total_bytes);
+  for (const tw_value *shard : shards.values) write_file(*shard);
+  replacement.commit_shards(shards.weight_map);
+  return {path.substr(0, path.rfind('/') + 1) + replacement.index_name(), output.zeroed()};
+}
+
+}  // namespace
 
 std::string_view format_of(std::string_view path, const char *given) {
   constexpr std::pair<std::string_view, std::string_view> kEndings[] = {
@@ -24,85 +92,27 @@ std::string_view format_of(std::string_view path, const char *given) {
   if (given)
     fail(TW_ERR_ARGUMENT, "the format is ", quote(given), ", not torch-zip, safetensors or npz");
   fail(TW_ERR_ARGUMENT,
-       "its extension names no format; end it in .pt, .safetensors or .npz, or give the format");
+       "its extension names no format; end it in .pt, .pth, .bin, .ckpt, .tar, .safetensors or "
+       ".npz");
 }
 
-bool is_ordered_dict(const tw_value &value) {
-  if (value.kind != TW_VALUE_OBJECT) return false;
-  const tw_value &type = *items_of(value)[TW_OBJECT_CALLABLE];
-  return type.kind == TW_VALUE_GLOBAL && text_of(type) == "collections.OrderedDict";
-}
-
-}  // namespace
-
-std::span<const tw_value *const> items_of(const tw_value &value) {
-  const std::span items(value.items, value.items ? value.count : 0);
-  if (items.size() != value.count || std::ranges::count(items, nullptr) > 0)
-    fail(TW_ERR_ARGUMENT, "an item of a value is NULL");
-  if (value.kind == TW_VALUE_DICT
-          ? value.count % 2 != 0
-          : value.kind == TW_VALUE_OBJECT && value.count != TW_OBJECT_COUNT) {
-    fail(TW_ERR_ARGUMENT, "a dict or an object has the wrong number of items: ", value.count);
-  }
-  return items;
-}
-
-std::string_view text_of(const tw_value &value) {
-  if (!value.text.data && value.text.size > 0) fail(TW_ERR_ARGUMENT, "the text of a value is NULL");
-  return {value.text.data, value.text.size};
-}
-
-const Tensor &tensor_of(const tw_value &value) {
-  if (!value.tensor) fail(TW_ERR_ARGUMENT, "the tensor of a value is NULL");
-  const Tensor &tensor = value.tensor->tensor;
-  if (tensor.layout().dtype == TW_DTYPE_UNKNOWN) tensor.load();  // throws with the reason
-  return tensor;
-}
-
-std::vector<NamedTensor> flat_tensors(const tw_value &value, std::string_view format) {
-  const auto refuse = [&](auto... what) {
-    fail(TW_ERR_UNSUPPORTED, format, " can't hold ", what...,
-         ": it is a flat dict of dense tensors with string keys; flatten the value, or save it as "
-         ".pt");
-  };
-  // A state dict's attributes are only the versions of its modules.
-  const tw_value &dict = is_ordered_dict(value) ? *items_of(value)[TW_OBJECT_ASSIGNED] : value;
-  if (dict.kind != TW_VALUE_DICT && !(&dict != &value && dict.kind == TW_VALUE_NONE))
-    refuse("this value");
-  const auto items = items_of(dict);
-  std::vector<NamedTensor> tensors;
-  NameTable names;
-  for (size_t i = 0; i < items.size(); i += 2) {
-    if (items[i]->kind != TW_VALUE_STRING) refuse("a key that is no string");
-    const std::string_view name = text_of(*items[i]);
-    if (!is_utf8(name)) refuse("the key ", quote(name), ", which is not Unicode");
-    if (items[i + 1]->kind != TW_VALUE_TENSOR || is_in_parts(*items[i + 1]))
-      refuse("the value of ", quote(name));
-    if (!names.insert(name).second)
-      fail(TW_ERR_ARGUMENT, "the name ", quote(name), " is given twice");
-    tensors.push_back({name, tensor_of(*items[i + 1])});
-  }
-  return tensors;
-}
-
-void save(const std::string &path, const tw_value &value, const SaveSettings &settings) {
-  const auto write = [&] {
-    const std::string_view format = format_of(path, settings.format);
-    if (settings.metadata && format != "safetensors") {
-      fail(TW_ERR_UNSUPPORTED, format,
-           " can't hold metadata beside the value; only safetensors does");
+std::vector<size_t> assign_shards(const std::vector<int64_t> &sizes, uint64_t max_bytes) {
+  std::vector<size_t> shard_of;
+  uint64_t used = 0;
+  for (size_t shard = 0; const uint64_t size : sizes) {
+    if (max_bytes > 0 && !shard_of.empty() && (used > max_bytes || size > max_bytes - used)) {
+      ++shard;
+      used = 0;
     }
-    Output output(path, settings);
-    if (format == "safetensors") {
-      write_safetensors(value, settings.metadata, output);
-    } else if (format == "npz") {
-      write_npz(value, output);
-    } else {
-      write_torch_zip(value, output);
-    }
-    output.commit();
-  };
-  with_context([&] { return file_label(path); }, write);
+    used += size;
+    shard_of.push_back(shard);
+  }
+  return shard_of;
+}
+
+Saved save(const std::string &path, const tw_value &value, const SaveSettings &settings) {
+  return with_context([&] { return file_label(path); },
+                      [&] { return write_model(path, value, settings); });
 }
 
 }  // namespace tw

@@ -11,18 +11,19 @@ namespace {
 // Tensors from other libraries share memory without sharing a Storage, so where a tensor lies is
 // told by its address if it has one, and else by its place in a storage that is yet to be loaded.
 struct Location {
-  uintptr_t storage;  // 0 for an address
-  tw_dtype dtype;
+  uintptr_t storage;                    // 0 for an address
+  std::pair<tw_dtype, tw_dtype> dtype;  // in memory and in the file
   int64_t begin, end;
   bool forward, gapless;
 };
 
-Location locate(const Tensor &tensor) {
+Location locate(const Outgoing &outgoing) {
+  const Tensor &tensor = outgoing.tensor;
   const View &layout = tensor.layout();
   const auto address = reinterpret_cast<intptr_t>(tensor.storage()->exposed_data());
   const Extent extent = extent_of(layout);
   Location location{address ? 0 : reinterpret_cast<uintptr_t>(tensor.storage().get()),
-                    layout.dtype,
+                    {layout.dtype, outgoing.dtype},
                     address + tensor.offset() + extent.begin.value(),
                     address + tensor.offset() + extent.end.value(),
                     layout.count() > 0 && extent.begin.value() == 0,
@@ -34,9 +35,9 @@ Location locate(const Tensor &tensor) {
 
 }  // namespace
 
-StoragePlan plan_storages(std::span<const Tensor *const> tensors) {
+StoragePlan plan_storages(std::span<const Outgoing> tensors) {
   std::vector<Location> at;
-  for (const Tensor *tensor : tensors) at.push_back(locate(*tensor));
+  for (const Outgoing &tensor : tensors) at.push_back(locate(tensor));
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
   // Each tensor then comes after any that could hold it.
@@ -48,9 +49,10 @@ StoragePlan plan_storages(std::span<const Tensor *const> tensors) {
   std::vector<size_t> host(tensors.size());
   std::vector<bool> as_view(tensors.size());
   std::optional<size_t> cover;
-  std::map<std::tuple<uintptr_t, tw_dtype, int64_t, std::vector<int64_t>>, size_t> alike;
+  std::map<std::tuple<uintptr_t, decltype(Location::dtype), int64_t, std::vector<int64_t>>, size_t>
+      alike;
   for (const size_t i : order) {
-    const View &layout = tensors[i]->layout();
+    const View &layout = tensors[i].tensor.layout();
     if (cover && at[i].forward && at[i].storage == at[*cover].storage &&
         at[i].dtype == at[*cover].dtype && at[i].end <= at[*cover].end &&
         (at[i].begin - at[*cover].begin) % layout.item_size() == 0) {
@@ -70,14 +72,15 @@ StoragePlan plan_storages(std::span<const Tensor *const> tensors) {
   StoragePlan plan;
   std::map<size_t, size_t> storage_of;
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const Tensor &owner = *tensors[host[i]];
+    const Tensor &owner = tensors[host[i]].tensor;
     const auto [storage, added] = storage_of.try_emplace(host[i], plan.storages.size());
     if (added) {
       View flat = c_order_view(nullptr, owner.layout().dtype, {owner.layout().count()});
       flat.device = owner.layout().device;
-      plan.storages.push_back(as_view[i] ? owner.with_layout(flat) : owner);
+      Outgoing &elements = plan.storages.emplace_back(tensors[host[i]]);
+      if (as_view[i]) elements.tensor = owner.with_layout(flat);
     }
-    const View &layout = tensors[i]->layout();
+    const View &layout = tensors[i].tensor.layout();
     Dims strides = c_strides(layout.shape);
     for (int dim = 0; dim < layout.ndim(); ++dim) {
       if (as_view[i] && layout.shape[dim] > 1) strides[dim] = layout.strides[dim];

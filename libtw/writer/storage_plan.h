@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/tensor.h"
+#include "writer/output.h"
 
 namespace tw {
 
@@ -15,13 +15,13 @@ struct Placement {
 };
 
 struct StoragePlan {
-  std::vector<Tensor> storages;  // each is these elements in C order; in the order of first use
+  std::vector<Outgoing> storages;  // each is these elements in C order; in the order of first use
   std::vector<Placement> placements;  // one for each tensor
 };
 
 // A tensor whose elements all belong to another one, which has no gaps, becomes a view of that, and
 // tensors that are the same view share a copy. All others are written alone, so that nothing is
 // written but the elements that were given.
-StoragePlan plan_storages(std::span<const Tensor *const> tensors);
+StoragePlan plan_storages(std::span<const Outgoing> tensors);
 
 }  // namespace tw

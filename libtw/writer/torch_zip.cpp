@@ -18,21 +18,36 @@
 namespace tw {
 namespace {
 
-// Deeper than Python itself pickles, and shallow enough for a small native stack.
-constexpr size_t kMaxDepth = 500;
+struct FoundTensors {
+  std::vector<const tw_value *> values;
+  std::vector<Outgoing> tensors;  // in step with the values
+};
 
-// Every tensor under `root`, once, in an order that depends only on the value.
-std::vector<const tw_value *> find_tensors(const tw_value &root) {
-  std::vector<const tw_value *> found, queue = {&root};
+// Every dense tensor under `root`, once, in an order that depends only on the value.
+FoundTensors find_tensors(const tw_value &root, const Output &output) {
+  constexpr size_t kMaxNameBytes = 256;  // of a name's end, which is enough for a message
+  FoundTensors found;
+  std::deque<std::pair<const tw_value *, std::string>> queue = {{&root, ""}};
   std::unordered_set<const tw_value *> seen = {&root};
-  for (size_t i = 0; i < queue.size(); ++i) {
-    if (queue[i]->kind == TW_VALUE_TENSOR && !is_in_parts(*queue[i])) {
-      found.push_back(queue[i]);
+  for (; !queue.empty(); queue.pop_front()) {
+    const auto &[value, name] = queue.front();
+    if (value->kind == TW_VALUE_TENSOR && !is_in_parts(*value)) {
+      found.values.push_back(value);
+      found.tensors.push_back(output.outgoing(name.empty() ? "tensor" : name, tensor_of(*value)));
       continue;
     }
-    for (const tw_value *item : items_of(*queue[i])) {
-      if ((item->kind == TW_VALUE_TENSOR || item->count > 0) && seen.insert(item).second)
-        queue.push_back(item);
+    const auto items = items_of(*value);
+    for (size_t i = 0; i < items.size(); ++i) {
+      if (!(items[i]->kind == TW_VALUE_TENSOR || items[i]->count > 0) ||
+          !seen.insert(items[i]).second)
+        continue;
+      std::string inner = name;
+      if (value->kind != TW_VALUE_OBJECT && value->kind != TW_VALUE_TENSOR) {
+        if (!inner.empty()) inner += '.';
+        inner += value->kind == TW_VALUE_DICT ? key_name(*items[i - i % 2]) : std::to_string(i);
+      }
+      queue.emplace_back(items[i],
+                         inner.substr(inner.size() - std::min(inner.size(), kMaxNameBytes)));
     }
   }
   return found;
@@ -55,9 +70,7 @@ class ValueWriter : public Pickler {
       case TW_VALUE_FLOAT: return real(value.real);
       case TW_VALUE_STRING: return string(text_of(value));
       case TW_VALUE_BYTES: return byte_string(text_of(value));
-      case TW_VALUE_GLOBAL:
-        return plain_objects() && !is_safe_global(text_of(value)) ? string(text_of(value))
-                                                                  : safe_global(text_of(value));
+      case TW_VALUE_GLOBAL: return safe_global(text_of(value));
       default: break;
     }
     if (const tw_value *plain = stand_in_for(value)) return write(*plain);
@@ -65,7 +78,7 @@ class ValueWriter : public Pickler {
     if (!added && !known->second)
       refuse("a cycle that passes through a tuple, a set or an object's arguments");
     if (!added) return recall(*known->second);
-    if (++depth_ > kMaxDepth) refuse("nesting deeper than ", kMaxDepth);
+    if (++depth_ > kMaxPickleDepth) refuse("nesting deeper than ", kMaxPickleDepth);
     write_shareable(value);
     --depth_;
   }
@@ -78,27 +91,13 @@ class ValueWriter : public Pickler {
          "; replace it with dicts, lists, numbers, strings or tensors");
   }
 
-  bool plain_objects() const { return output_.settings().plain_objects; }
-
-  // The plain container that is written for an object which the safe mode refuses, if there is one.
+  // Any kind of mapping that the safe mode refuses is written as a dict.
   const tw_value *stand_in_for(const tw_value &value) {
-    if (value.kind != TW_VALUE_OBJECT) return nullptr;
-    const auto parts = items_of(value);
-    const tw_value &type = *parts[TW_OBJECT_CALLABLE], &args = *parts[TW_OBJECT_ARGS],
-                   &state = *parts[TW_OBJECT_STATE];
-    if (type.kind != TW_VALUE_GLOBAL || is_safe_global(text_of(type))) return nullptr;
-    if (parts[TW_OBJECT_ASSIGNED]->kind == TW_VALUE_DICT) return parts[TW_OBJECT_ASSIGNED];
-    if (text_of(type) == "collections.defaultdict")
-      return &stand_ins_.emplace_back(tw_value{TW_VALUE_DICT, 0, 0, {}, nullptr, nullptr, 0});
-    if (!plain_objects() || parts[TW_OBJECT_KWARGS]->kind != TW_VALUE_NONE) return nullptr;
-    if (parts[TW_OBJECT_APPENDED]->kind == TW_VALUE_LIST) return parts[TW_OBJECT_APPENDED];
-    if (state.kind == TW_VALUE_NONE) return args.kind == TW_VALUE_TUPLE ? &args : nullptr;
-    const auto is_module_table = [](const tw_value *key) {
-      return key->kind == TW_VALUE_STRING && text_of(*key) == "_modules";
-    };
-    const bool is_module = text_of(type).starts_with("__torch__") ||
-                           std::ranges::any_of(items_of(state), is_module_table);
-    return state.kind == TW_VALUE_DICT && args.count == 0 && !is_module ? &state : nullptr;
+    const std::string_view type = class_of(value);
+    if (type.empty() || is_safe_global(type)) return nullptr;
+    const tw_value *entries = items_of(value)[TW_OBJECT_ASSIGNED];
+    if (entries->kind == TW_VALUE_DICT) return entries;
+    return type == "collections.defaultdict" ? &stand_ins_.make(TW_VALUE_DICT) : nullptr;
   }
 
   void safe_global(std::string_view name) {
@@ -150,7 +149,7 @@ class ValueWriter : public Pickler {
         if (key.kind == TW_VALUE_STRING && !keys.insert(text_of(key)).second)
           fail(TW_ERR_ARGUMENT, "the name ", quote(text_of(key)), " is given twice");
         write(key);
-        path_ += key.kind == TW_VALUE_INT ? concat(".", key.integer) : concat(".", text_of(key));
+        path_ += concat(".", key_name(key));
       }
       write(*items[i]);
       path_.resize(path_size);
@@ -164,17 +163,9 @@ class ValueWriter : public Pickler {
     if (parts[TW_OBJECT_CALLABLE]->kind != TW_VALUE_GLOBAL) refuse("an object that has no class");
     const std::string_view type = text_of(*parts[TW_OBJECT_CALLABLE]);
     safe_global(type);
-    const bool is_mapping = type == "collections.OrderedDict" || type == "collections.Counter";
-    const bool is_size = type == "torch.Size" && parts[TW_OBJECT_APPENDED]->kind == TW_VALUE_LIST;
-    if (parts[TW_OBJECT_ARGS]->kind != TW_VALUE_TUPLE || has(TW_OBJECT_KWARGS) ||
-        (has(TW_OBJECT_APPENDED) && !is_size) ||
-        (has(TW_OBJECT_STATE) && type != "collections.OrderedDict") ||
-        (has(TW_OBJECT_ASSIGNED) &&
-         (!is_mapping || parts[TW_OBJECT_ASSIGNED]->kind != TW_VALUE_DICT))) {
-      refuse("this instance of ", quote(type));
-    }
+    if (!is_safe_object(value)) refuse("this instance of ", quote(type));
     // A mapping's entries include those among its arguments.
-    if (is_mapping && has(TW_OBJECT_ASSIGNED)) {
+    if (has(TW_OBJECT_ASSIGNED)) {
       op(kEmptyTuple);
     } else {
       write(*parts[TW_OBJECT_ARGS]);
@@ -193,8 +184,8 @@ class ValueWriter : public Pickler {
 
   // Without `type`, it is the one for the storage's dtype, or an untyped storage if there is none.
   void storage(const Placement &placement, std::string_view type = "") {
-    const Tensor &elements = plan_.storages[placement.storage];
-    const std::string_view code = torch_code(output_.dtype_for(elements));
+    const Outgoing &elements = plan_.storages[placement.storage];
+    const std::string_view code = torch_code(elements.dtype);
     op(kMark);
     string("storage");
     global(!type.empty()   ? concat("torch.", type)
@@ -202,7 +193,7 @@ class ValueWriter : public Pickler {
                            : "torch.storage.UntypedStorage");
     string(std::to_string(placement.storage));
     string("cpu");
-    integer(code.empty() ? output_.size_of(elements) : elements.layout().count());
+    integer(code.empty() ? elements.size() : elements.tensor.layout().count());
     op(kTuple);
     op(kPersistentId);
   }
@@ -231,7 +222,7 @@ class ValueWriter : public Pickler {
 
   void dense(const tw_value &value, bool requires_grad) {
     const Placement &placement = *placements_.at(&value);
-    const tw_dtype dtype = output_.dtype_for(tensor_of(value));
+    const tw_dtype dtype = plan_.storages[placement.storage].dtype;
     const bool typed = !torch_code(dtype).empty();
     call(typed ? "torch._utils._rebuild_tensor_v2" : "torch._utils._rebuild_tensor_v3", [&] {
       storage(placement);
@@ -292,20 +283,31 @@ class ValueWriter : public Pickler {
   const StoragePlan &plan_;
   std::unordered_map<const tw_value *, const Placement *> placements_;
   std::unordered_map<const tw_value *, std::optional<uint32_t>> memo_;  // empty while being written
-  std::deque<tw_value> stand_ins_;
+  ValueArena stand_ins_;
   std::string path_;
   size_t depth_ = 0;
 };
 
 }  // namespace
 
+bool is_safe_object(const tw_value &object) {
+  const auto parts = items_of(object);
+  const auto has = [&](int part) { return parts[part]->kind != TW_VALUE_NONE; };
+  const std::string_view type = class_of(object);
+  const bool is_ordered = type == "collections.OrderedDict";
+  return is_safe_global(type) && parts[TW_OBJECT_ARGS]->kind == TW_VALUE_TUPLE &&
+         !has(TW_OBJECT_KWARGS) && (!has(TW_OBJECT_STATE) || is_ordered) &&
+         (!has(TW_OBJECT_APPENDED) ||
+          (type == "torch.Size" && parts[TW_OBJECT_APPENDED]->kind == TW_VALUE_LIST)) &&
+         (!has(TW_OBJECT_ASSIGNED) || ((is_ordered || type == "collections.Counter") &&
+                                       parts[TW_OBJECT_ASSIGNED]->kind == TW_VALUE_DICT));
+}
+
 void write_torch_zip(const tw_value &value, Output &output) {
-  const std::vector<const tw_value *> values = find_tensors(value);
-  std::vector<const Tensor *> tensors;
-  for (const tw_value *found : values) tensors.push_back(&tensor_of(*found));
-  const StoragePlan plan = plan_storages(tensors);
-  for (const Tensor &storage : plan.storages) output.expect(storage);
-  ValueWriter pickle(output, plan, values);
+  const FoundTensors found = find_tensors(value, output);
+  const StoragePlan plan = plan_storages(found.tensors);
+  for (const Outgoing &storage : plan.storages) output.expect(storage);
+  ValueWriter pickle(output, plan, found.values);
   pickle.write(value);
   pickle.op(Pickler::kStop);
 

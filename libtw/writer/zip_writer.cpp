@@ -47,13 +47,12 @@ std::string common_fields(uint32_t crc, int64_t size, std::string_view name,
 
 }  // namespace
 
-void ZipWriter::add(std::string_view name, std::string_view text, const Tensor *tensor) {
+void ZipWriter::add(std::string_view name, std::string_view text, const Outgoing *tensor) {
   if (name.size() > UINT16_MAX || name.find('\0') != name.npos) {
     fail(TW_ERR_UNSUPPORTED, "a zip can't hold the name ", quote(name),
          ", which is too long or has a NUL");
   }
-  const int64_t start = output_.position(),
-                size = std::ssize(text) + (tensor ? output_.size_of(*tensor) : 0);
+  const int64_t start = output_.position(), size = std::ssize(text) + (tensor ? tensor->size() : 0);
   std::string extra = zip64_field({size, size});
   const auto unpadded =
       static_cast<int64_t>(start + kLocalHeaderSize + name.size() + extra.size() + 4);

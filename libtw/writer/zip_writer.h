@@ -11,7 +11,7 @@ class ZipWriter {
 
   // The record is `text`, and then the tensor's elements if there is one. It starts on a multiple
   // of 64 bytes, so that it can be used where it lies.
-  void add(std::string_view name, std::string_view text, const Tensor *tensor = nullptr);
+  void add(std::string_view name, std::string_view text, const Outgoing *tensor = nullptr);
 
   void finish();
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 from tw._callbacks import Callbacks
 from tw._dtypes import DTypeLike, code_of
+from tw._errors import InvalidValueError
 from tw._ffi import ffi, lib
-from tw._native import CData, c_path, options
+from tw._native import c_path, integer, options
 from tw._nodes import Nodes
 
 Format: TypeAlias = Literal["torch-zip", "safetensors", "npz"]
-Progress: TypeAlias = Callable[[int, int], object]
 
 
 def save(
@@ -23,6 +23,7 @@ def save(
     format: Format | None = None,
     metadata: Mapping[str, str] | None = None,
     float_dtype: DTypeLike | None = None,
+    max_shard_bytes: int | None = None,
 ) -> None:
     """Write ``value`` as .pt, .safetensors or .npz, by the path's extension or by ``format``.
 
@@ -30,33 +31,23 @@ def save(
     them. A .pt also holds nested dicts, lists, tuples, sets and scalars, keeps tied weights tied,
     and opens with ``torch.load(weights_only=True)``. What the format can't hold is an error.
 
-    The file appears only once it is whole, so a failure leaves the old one, and that may be open.
-    ``metadata`` is for safetensors. ``float_dtype`` converts the floating-point tensors.
+    After a failure or a kill, the path holds the old model or the new one, whole, and the old one
+    may be open. ``metadata`` is for safetensors. ``float_dtype`` converts the floating-point
+    tensors other than counters, and raises for a value outside its range. ``max_shard_bytes``
+    splits a flat dict into shards with an index, named as transformers names them.
     """
+    shard_bytes = 0 if max_shard_bytes is None else integer(max_shard_bytes, "max_shard_bytes")
+    if max_shard_bytes is not None and shard_bytes < 1:
+        raise InvalidValueError(f"max_shard_bytes must be positive, not {max_shard_bytes}")
     nodes = Nodes(path)
-    write(
-        path, nodes.of(value), format, None if metadata is None else nodes.of(metadata), float_dtype
-    )
-
-
-def write(
-    path: str | os.PathLike[str],
-    root: CData,
-    format: str | None,
-    metadata: CData | None,
-    float_dtype: DTypeLike | None,
-    progress: Progress = lambda done, total: None,  # running it lets Ctrl-C through
-    flags: int = 0,
-) -> None:
-    """Write a ``tw_value``."""
-    callbacks = Callbacks(progress=progress)
+    callbacks = Callbacks(progress=lambda done, total: None)  # running it lets Ctrl-C through
     name = ffi.NULL if format is None else ffi.new("char[]", str(format).encode(errors="replace"))
     settings = options(
         "tw_save_options",
         format=name,
-        flags=flags,
-        metadata=metadata or ffi.NULL,
+        metadata=ffi.NULL if metadata is None else nodes.of(metadata),
         float_dtype=0 if float_dtype is None else code_of(float_dtype),
+        max_shard_bytes=shard_bytes,
         **callbacks.fields,
     )
-    callbacks.call(lib.tw_save_value, c_path(path), root, settings)
+    callbacks.call(lib.tw_save_value, c_path(path), nodes.of(value), settings)

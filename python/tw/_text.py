@@ -60,12 +60,31 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
-    """Yield a function that adds to the bytes done. On a terminal, long work shows a bar."""
+def progress_towards(label: str) -> Iterator[Callable[[int, int], object]]:
+    """Yield a function of the bytes done and their total. On a terminal, long work shows a bar."""
     if not sys.stderr.isatty():
-        yield lambda count: None
+        yield lambda done, total: None
         return
     from tqdm import tqdm
 
-    with tqdm(desc=label, total=total, unit="B", unit_scale=True, delay=0.3, leave=False) as bar:
-        yield bar.update
+    with tqdm(desc=label, unit="B", unit_scale=True, delay=0.3, leave=False) as bar:
+
+        def show(done: int, total: int) -> None:
+            bar.total = total
+            bar.update(done - bar.n)
+
+        yield show
+
+
+@contextmanager
+def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
+    """As ``progress_towards``, with a known total, for a function that adds to the bytes done."""
+    done = 0
+    with progress_towards(label) as show:
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            show(done, total)
+
+        yield advance

@@ -40,7 +40,8 @@ Value read_unless_replaced(const Source &index, const std::string &folder, Docum
   const std::shared_ptr<const os::File> file = document.files().back();
   const auto check = [&] {
     if (file->is_pipe() || file->is_at_its_path()) return;
-    fail(TW_ERR_IO, "the model was replaced while it was being opened; open it again");
+    throw Error(TW_ERR_IO, "the model was replaced while it was being opened; open it again",
+                ESTALE);
   };
   Value root;
   try {
@@ -109,6 +110,17 @@ std::optional<Content> read_rank_safetensors(const Folder &folder, Document &doc
   return inner ? read(*inner) : std::nullopt;
 }
 
+// While a save changes between "a.pt" and shards, "a-00001-of-00002.pt" or
+// "a-tw1-00001-of-00002.pt" may lie beside that file with no index.
+bool is_left_over(std::string_view name, const Folder &folder) {
+  const std::optional<ShardName> shard = shard_name(name);
+  if (!shard || !shard->before.ends_with('-')) return false;
+  const std::string_view stem = shard->before.substr(0, shard->before.size() - 1),
+                         extension = name.substr(name.rfind('.'));
+  return folder.has(concat(stem, extension)) ||
+         folder.has(concat(stem.substr(0, stem.rfind("-tw")), extension));
+}
+
 // One shard alone would pass for the whole model.
 void refuse_shards(const Names &names) {
   for (const std::string &name : names) {
@@ -146,7 +158,8 @@ Content read_folder(const Folder &folder, Document &document) {
   refuse_zero_folder(folder);
   if (const auto content = read_rank_folder(folder, document)) return *content;
 
-  const Names checkpoints = folder.where(is_checkpoint_name);
+  Names checkpoints = folder.where(is_checkpoint_name);
+  std::erase_if(checkpoints, [&](const std::string &name) { return is_left_over(name, folder); });
   refuse_shards(checkpoints);
   if (const auto name = only_one(checkpoints)) return read_chosen(folder, *name, document);
   Names unzipped;

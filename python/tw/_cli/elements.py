@@ -18,10 +18,6 @@ def is_packed(dtype: str) -> bool:
     return dtype.startswith(("bits", "float4"))
 
 
-def is_float(dtype: str) -> bool:
-    return "float" in dtype and not is_packed(dtype)
-
-
 def pieces(tensor: tw.Tensor) -> Iterator[tw.Tensor]:
     """Yield views that hold its elements in C order. The cuts depend only on the shape."""
     if tensor.size <= PIECE_ELEMENTS:

@@ -3,11 +3,12 @@
 import argparse
 import re
 from collections.abc import Iterable
-from fnmatch import fnmatchcase
 from typing import Any
 
 import tw
 from tw._checkpoint import Limits
+from tw._ffi import lib
+from tw._native import Text
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
@@ -52,7 +53,8 @@ def open_checkpoint(path: str, args: argparse.Namespace, salvage: bool = False) 
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
-    return any(pattern in name or fnmatchcase(name, pattern) for pattern in patterns)
+    text = Text(name)
+    return any(lib.tw_name_matches(text.value, each.value) for each in map(Text, patterns))
 
 
 def is_selected(name: str, args: argparse.Namespace) -> bool:

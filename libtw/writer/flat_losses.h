@@ -1,0 +1,20 @@
+// What becomes of a checkpoint's values other than tensors, when it is written as a flat dict.
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "writer/notes.h"
+#include "writer/values.h"
+
+namespace tw {
+
+// The checkpoint's scalars as the metadata of a safetensors file.
+const tw_value &scalars_as_metadata(const Checkpoint &checkpoint, ValueArena &arena, Notes &notes);
+
+// For a format with no place for the checkpoint's scalars.
+void note_lost_scalars(const Checkpoint &checkpoint, Notes &notes);
+
+// Notes the values under `root` that are neither tensors nor scalars, and so have no names.
+// `keeps_root_attributes` says that those of `root` itself are written.
+void note_lost_unnamed_values(const tw_value &root, bool keeps_root_attributes, Notes &notes);
+
+}  // namespace tw
