@@ -35,7 +35,8 @@ bool is_static_program() {
 }  // namespace
 
 void prefer_huge_pages(void *memory, int64_t size) {
-  madvise(memory, static_cast<size_t>(size), MADV_HUGEPAGE);
+  const size_t into_page = reinterpret_cast<uintptr_t>(memory) % getpagesize();
+  madvise(static_cast<char *>(memory) - into_page, into_page + size, MADV_HUGEPAGE);
 }
 
 int usable_cpus() {

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <new>
 
+#include "core/os.h"
+
 namespace tw::pickle {
 namespace {
 
@@ -21,12 +23,28 @@ std::string_view LongText::text() const {
 
 std::string_view Value::read_long_text() const { return long_text_->text(); }
 
-void *Heap::take_slowly(size_t size) {
-  if (size >= kLargeBlock) {
-    budget_.spend(static_cast<int64_t>(size));
-    Bytes block = allocate(static_cast<int64_t>(size));
-    return large_.emplace(block.data, block).first->second.data;
+// realloc() moves the pages of a large block, so a long list is neither copied nor held twice.
+void *Heap::enlarge(void *memory, size_t size) {
+  budget_.spend(static_cast<int64_t>(size - large_[memory].size));
+  auto entry = large_.extract(memory);
+  LargeBlock &block = entry.mapped();
+  void *moved = std::realloc(block.memory.get(), size);
+  if (!moved) {
+    large_.insert(std::move(entry));
+    fail(TW_ERR_MEMORY, "out of memory: can't allocate ", size, " bytes");
   }
+  static_cast<void>(block.memory.release());
+  block.memory.reset(moved);
+  block.size = size;
+  entry.key() = moved;
+  large_.insert(std::move(entry));
+  if (const auto bytes = static_cast<int64_t>(size); bytes >= os::kHugePage)
+    os::prefer_huge_pages(moved, bytes);
+  return moved;
+}
+
+void *Heap::take_slowly(size_t size) {
+  if (size >= kLargeBlock) return enlarge(nullptr, size);
   const size_t chunk = 2 * kLargeBlock << std::min(chunks_.size(), kDoublings);
   budget_.spend(static_cast<int64_t>(chunk));
   next_ = chunks_.emplace_back(allocate(static_cast<int64_t>(chunk))).data;
@@ -104,10 +122,14 @@ Value Heap::object(Object::Form form, Value callable, Value args) {
 void Heap::grow(Array &array, size_t more) {
   const size_t capacity = std::max(array.size + more, size_t{array.capacity} * 2);
   if (capacity > UINT32_MAX) fail(TW_ERR_LIMIT, "a container in its pickle has too many items");
+  if (array.capacity * sizeof(Value) >= kLargeBlock) {
+    array.data = static_cast<Value *>(enlarge(array.data, capacity * sizeof(Value)));
+    array.capacity = static_cast<uint32_t>(capacity);
+    return;
+  }
   const Array grown{static_cast<Value *>(take(capacity * sizeof(Value))), array.size,
                     static_cast<uint32_t>(capacity)};
   std::ranges::copy(array.values(), grown.data);
-  release(array);
   array = grown;
 }
 
@@ -119,7 +141,7 @@ void Heap::append(Array &array, Values values) {
 
 void Heap::release(Array &array) {
   if (array.capacity * sizeof(Value) >= kLargeBlock) {
-    budget_.refund(large_.extract(array.data).mapped().size);
+    budget_.refund(static_cast<int64_t>(large_.extract(array.data).mapped().size));
   }
   array = {};
 }

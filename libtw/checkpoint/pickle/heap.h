@@ -2,6 +2,7 @@
 // and deep nesting cost nothing to tear down.
 #pragma once
 
+#include <cstdlib>
 #include <deque>
 #include <unordered_map>
 #include <vector>
@@ -67,8 +68,15 @@ class Heap {
   Source source_of(Value text);
 
  private:
+  struct LargeBlock {
+    std::unique_ptr<void, decltype(&std::free)> memory{nullptr, &std::free};
+    size_t size = 0;
+  };
+
   void *take(size_t size);
   void *take_slowly(size_t size);
+  // Enlarges a large block, or makes one if `memory` is null.
+  void *enlarge(void *memory, size_t size);
   void grow(Array &array, size_t more);
   template <class T>
   T *node();
@@ -76,7 +84,7 @@ class Heap {
   Budget budget_;
   std::vector<Bytes> chunks_;
   std::deque<LongText> long_texts_;
-  std::unordered_map<const void *, Bytes> large_;  // apart, so that a grown array can be freed
+  std::unordered_map<const void *, LargeBlock> large_;  // apart, so that they can grow and be freed
   std::byte *next_ = nullptr;
   size_t left_ = 0;
   uint32_t node_count_ = 0, text_count_ = 0;
