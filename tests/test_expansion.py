@@ -5,6 +5,8 @@ import torch
 
 import tw
 from support.tensors import assert_same
+from tw._ffi import lib
+from tw._native import call
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*([Ss]parse|quantize)")
 
@@ -36,6 +38,14 @@ def test_tied_and_expanded_tensors_add_nothing_to_a_load(save):
     loaded = tw.load(save(value), max_expanded_bytes=40_000)
     for ours, theirs in zip(loaded, value, strict=True):
         assert_same(ours, theirs.to_dense())
+
+
+def test_copies_count_under_each_name_and_in_their_dtype(save):
+    mask = torch.ones(1, dtype=torch.bool).expand(1001)
+    checkpoint = tw.open(save([mask, mask, torch.ones(5000)]), max_expanded_bytes=8000)
+    call(lib.tw_checkpoint_check_expansion, checkpoint._handle, lib.TW_FLOAT32)
+    with pytest.raises(tw.LimitError, match="would add 16000 bytes"):
+        call(lib.tw_checkpoint_check_expansion, checkpoint._handle, lib.TW_FLOAT64)
 
 
 def test_tensors_without_names_count_too(save):

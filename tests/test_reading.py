@@ -154,7 +154,7 @@ def test_a_tensor_that_is_not_decoded_keeps_its_name(save):
     path = save(tensors)
     with tw.open(path) as checkpoint:
         outer = [name for name in checkpoint if not name.startswith("nested.")]
-    assert ["dense", *checkpoint.unreadable] == outer == list(tensors)
+        assert ["dense", *checkpoint.unreadable] == outer == list(tensors)
         assert_same(checkpoint["dense"], dense)
         assert (checkpoint["meta"].dtype, checkpoint["meta"].shape) == ("float32", (4, 4))
         for name, warning in zip(list(tensors)[1:], checkpoint.warnings, strict=True):

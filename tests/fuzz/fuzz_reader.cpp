@@ -106,7 +106,7 @@ void use(const tw_checkpoint *checkpoint) {
   succeeded(tw_checkpoint_verify(checkpoint, &count, &err), err);
   tw_tree_options options{};
   options.size = sizeof options;
-  options.flags = TW_TREE_PARTS;
+  options.flags = TW_TREE_PARTS | TW_TREE_ATTRIBUTES | TW_TREE_WRAPPERS;
   options.skip = [](void *, tw_str, const char *, tw_error *) -> tw_status { return TW_OK; };
   tw_tree *tree;
   if (succeeded(tw_checkpoint_tree(checkpoint, &options, &tree, &err), err)) tw_tree_free(tree);

@@ -28,7 +28,7 @@ struct Cases {
   int64_t count = 0;
 };
 
-// Naming takes time for each container in the document, which many shards would make quadratic.
+// Most shards are flat dicts, whose keys are the names.
 Named tensors_in(Value root, Document &document) {
   const Values entries = mapping_of(root).value_or(Values());
   Named flat;
