@@ -13,7 +13,7 @@ from tw._checkpoint import Checkpoint, Limits, Source
 from tw._dtypes import BY_CODE
 from tw._errors import Error, FormatError, InvalidValueError, warn
 from tw._ffi import ffi, lib
-from tw._native import CData, address, options
+from tw._native import address, options
 from tw._records import Global, Record
 from tw._tensor import Tensor
 from tw._text import counted, listed
@@ -63,14 +63,6 @@ def load(
     for warning in (*source._file_warnings(), *builder.warnings):
         warn(f"{source._name!r}: {warning}")
     return value
-
-
-def read_tree(checkpoint: Checkpoint, flags: int, skip: Callable[..., object] | None) -> CData:
-    """Return a ``tw_tree *`` that frees itself."""
-    callbacks, out = Callbacks(skip=skip), ffi.new("tw_tree **")
-    settings = options("tw_tree_options", flags=flags, **callbacks.fields)
-    callbacks.call(lib.tw_checkpoint_tree, checkpoint._handle, settings, out)
-    return ffi.gc(out[0], lib.tw_tree_free)
 
 
 def _default_dict(args: tuple[Any, ...]) -> defaultdict[Any, Any]:
