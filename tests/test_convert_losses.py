@@ -148,8 +148,10 @@ def with_attribute():
         ({"w": W.to_sparse()}, ["--dtype", "fp16"], "dense"),
         ({"w": W, "m": W.to("meta")}, ["--dtype", "fp16", "--skip-unreadable"], "skipped m"),
         ({"w": with_attribute()}, [], "attributes"),
+        ({"w": W.untyped_storage()}, [], "storages"),
+        ({"w": torch.nn.Parameter(W)}, ["--rename", "w", "v"], "Parameters"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_loss_never_replaces_the_input(save, command, refused, tmp_path, value, flags, cause):
     source = save(value)

@@ -209,7 +209,8 @@ class Conversion {
       modules.push_back(name.empty() ? std::string(type) : concat(name, " (", type, ")"));
       return arena_.container(TW_VALUE_DICT, std::move(items));
     };
-    PlainValue plain = plain_value(read_tree(keeps_forms ? TW_TREE_PARTS : 0), arena_, state_dict);
+    PlainValue plain = plain_value(read_tree(TW_TREE_WRAPPERS | (keeps_forms ? TW_TREE_PARTS : 0)),
+                                   arena_, state_dict);
 
     for (const Tensor *tensor : plain.tensors)
       kept.emplace(tensor->storage().get(), tensor->offset());
@@ -239,6 +240,11 @@ class Conversion {
     const tw_value &root = read_tree(0);
     const bool was_flat = is_flat_dict(input_.document(), input_.document().root);
     if (!was_flat) notes_.losses.push_back("flattened the nesting");
+    const auto is_trained = [&](const Entry &entry) {
+      return leaf(entry).flags & (TW_TENSOR_PARAMETER | TW_TENSOR_REQUIRES_GRAD);
+    };
+    if (std::ranges::any_of(entries_, is_trained))
+      notes_.losses.push_back("left out which tensors are Parameters or require gradients");
     if (format_ == "safetensors") {
       save_.metadata = &scalars_as_metadata(input_, arena_, notes_);
     } else {
@@ -291,6 +297,8 @@ class Conversion {
     const auto is_array = [&](const Entry &entry) { return leaf(entry).flags & TW_TENSOR_NUMPY; };
     if (writes_torch() && input_.globals().size() > 0 && std::ranges::any_of(entries_, is_array))
       notes_.add(Loss, "turned NumPy arrays into tensors");
+    notes_.add_list(Loss, "turned storages into tensors",
+                    names_where([&](const Entry &entry) { return leaf(entry).is_storage; }));
 
     Names classes;
     bool has_attributes = false;
