@@ -4,6 +4,7 @@ if not zlib.found()
 endif
 tw_dependencies = [zlib, dependency('threads'), dependency('dl')]
 private_headers = include_directories('.')
+compiler = meson.get_compiler('cpp')
 sanitizers = '@0@'.format(get_option('b_sanitize'))
 sanitized = sanitizers not in ['none', '', '[]']
 
@@ -16,14 +17,18 @@ instruction_sets = {'portable': []}
 if host_machine.cpu_family() == 'x86_64'
   avx2 = ['-mavx2', '-mfma', '-mf16c']
   avx512 = avx2 + ['-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl']
-  instruction_sets += {
-    'avx2': avx2,
-    'avx_vnni': avx2,
-    'avx512': avx512,
-    'avx512_vnni': avx512 + ['-mavx512vnni'],
-    'avx512_bf16': avx512 + ['-mavx512vnni', '-mavx512bf16'],
-    'amx': avx512 + ['-mavx512vnni'],
-  }
+  instruction_sets += {'avx2': avx2, 'avx_vnni': avx2}
+  # A sanitized build is tested where it is built, so it needs AVX-512 only if this machine has it.
+  if sanitized and compiler.get_define('__AVX512F__', args: '-march=native') == ''
+    tw_args += ['-DTW_WITHOUT_AVX512']
+  else
+    instruction_sets += {
+      'avx512': avx512,
+      'avx512_vnni': avx512 + ['-mavx512vnni'],
+      'avx512_bf16': avx512 + ['-mavx512vnni', '-mavx512bf16'],
+      'amx': avx512 + ['-mavx512vnni'],
+    }
+  endif
 elif host_machine.cpu_family() == 'aarch64'
   instruction_sets += {
     'neon': [],
@@ -72,7 +77,7 @@ pch_args = []
 if get_option('b_pch') and (get_option('buildtype') == 'release' or sanitized)
   standard_headers = 'pch/standard.h'
   # GCC 12's precompiled headers lose the pragmas that silence these false alarms within std::string.
-  if meson.get_compiler('cpp').get_id() == 'gcc'
+  if compiler.get_id() == 'gcc'
     pch_args = ['-Wno-array-bounds', '-Wno-stringop-overflow', '-Wno-stringop-overread']
   endif
 endif

@@ -18,7 +18,7 @@ def test_each_test_file_is_in_one_area():
 
 
 def test_a_new_file_or_folder_needs_no_entry():
-    assert area_of(TESTS / "test_some_new_format.py") == "checkpoint"
+    assert area_of(TESTS / "test_something_new.py") == "checkpoint"
     assert area_of(TESTS / "audio" / "test_resampling.py") == "audio"
 
 

@@ -17,10 +17,12 @@ namespace {
 // Fastest first.
 constexpr InstructionSet kInstructionSets[] = {
 #if defined(__x86_64__)
+#if !defined(TW_WITHOUT_AVX512)
     {"amx", kAvx512 | kAvx512Vnni | kAmx, kAmxKernels, &kAvx512Kernels},
     {"avx512_bf16", kAvx512 | kAvx512Vnni | kAvx512Bf16, kAvx512Bf16Kernels, &kAvx512Kernels},
     {"avx512_vnni", kAvx512 | kAvx512Vnni, kAvx512VnniKernels, &kAvx512Kernels},
     {"avx512", kAvx512, kAvx512Kernels},
+#endif
     {"avx_vnni", kAvx2 | kAvxVnni, kAvxVnniKernels, &kAvx2Kernels},
     {"avx2", kAvx2, kAvx2Kernels},
 #elif defined(__aarch64__)
