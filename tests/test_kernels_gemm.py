@@ -15,6 +15,19 @@ from tw.kernels._gemm.catalog import SHIPPED, candidates, entry
 pytestmark = pytest.mark.pure
 SMALL = "tensor_bfloat16_nn_64x64x64_s4"
 PLAIN = "plain_float64_64x64x8_s4"
+# Each family, each layout, and each dtype of the tensor cores.
+SAMPLE = [
+    "tensor_float16_nn_64x64x64_s4",
+    "tensor_float16_tn_64x64x64_s4",
+    "tensor_bfloat16_tt_64x64x64_s4",
+    "tensor_int8_nt_64x64x128_s4",
+    "tensor_tf32_nt_64x64x32_s4",
+    "plain_float32_64x64x16_s3",
+    "rows_float32_float16_4x16x256",
+    "combine_bfloat16",
+    "copy_float32",
+    "indices",
+]
 
 
 def simulate(case):
@@ -24,10 +37,14 @@ def simulate(case):
     return report
 
 
-def test_every_shipped_kernel(command):
-    *lines, summary = command("kernels", "check").splitlines()
-    assert [line.split()[:2] for line in lines] == [[name, "ok"] for name in SHIPPED]
-    count = len(SHIPPED)
+@pytest.mark.parametrize(
+    "names",
+    [pytest.param(SAMPLE, id="sample"), pytest.param([], id="all", marks=pytest.mark.long)],
+)
+def test_the_shipped_kernels(command, names):
+    *lines, summary = command("kernels", "check", *names).splitlines()
+    assert [line.split()[:2] for line in lines] == [[name, "ok"] for name in names or SHIPPED]
+    count = len(names or SHIPPED)
     assert summary.startswith(
         f"{count} of {count} kernels passed, 0 failed: {4 * count} cases, 0 b"
     )
