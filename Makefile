@@ -26,7 +26,7 @@ INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=false -Db_lundef=fal
 STRICT := -g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo check test test-long lint format test-python test-sanitized test-threads test-emulated fuzz bench
-.PHONY: test-native gpu-check gpu-wheels clean libtw libtw-sanitized test-tools
+.PHONY: test-native test-mutations gpu-check gpu-wheels clean libtw libtw-sanitized test-tools
 
 demo: libtw
 	$(RUN) tw inspect examples/digits/model.pt
@@ -40,14 +40,14 @@ check:
 	$(MESON_TEST) -C build/wheel --quiet --suite $(AREA)
 	$(PYTEST) $$(python tests/areas.py $(AREA))
 
-# Downloads, linters and the fuzzer each use one core at most, so they run beside the instrumented builds.
+# Downloads and linters each use one core at most, so they run beside the instrumented builds.
 test:
-	@$(MAKE) --no-print-directory --output-sync -j3 lint fuzz test-native test-threads
+	@$(MAKE) --no-print-directory --output-sync -j3 lint test-mutations test-native test-threads
 	@$(MAKE) --no-print-directory -j1 test-sanitized test-python
 
 # The sweeps that add little to each run, and the native tests in full on an optimized build. That build
 # has no precompiled header, which hides some warnings.
-test-long: test-tools
+test-long: test-tools fuzz
 	test -f build/long/build.ninja || meson setup build/long -Dtests=true -Dwerror=true -Db_pch=false
 	$(MESON_TEST) -C build/long
 	$(PYTEST) -m long
@@ -77,6 +77,12 @@ libtw-sanitized: .venv/.build-group
 
 test-native: libtw-sanitized
 	$(MESON_TEST) -C build/sanitized
+
+# The fuzzer's checks, on blind mutations of its seeds. They follow the native tests, whose build they share.
+test-mutations: test-tools test-native
+	$(RUN) ninja --quiet -C build/sanitized tests/native/mutate_seeds
+	rm -rf build/sanitized/seeds && python tests/fuzz/make_seeds.py build/sanitized/seeds
+	cd build/sanitized && ASAN_OPTIONS=hard_rss_limit_mb=4096 tests/native/mutate_seeds seeds 30000
 
 # The Python tests again, over the libtw with ASan and UBSan that the native tests use.
 test-sanitized: test-tools libtw-sanitized

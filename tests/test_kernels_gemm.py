@@ -101,8 +101,8 @@ def test_the_fast_path_reads_each_sector_once():
 @pytest.mark.parametrize(
     "name",
     [
-        "tensor_bfloat16_nt_256x128x64_s2",
-        "tensor_float16_tt_128x64x128_s3",
+        pytest.param("tensor_bfloat16_nt_256x128x64_s2", marks=pytest.mark.long),
+        pytest.param("tensor_float16_tt_128x64x128_s3", marks=pytest.mark.long),
         "tensor_int8_nt_64x128x64_s3",
         "plain_float32_64x128x8_s2",
         "plain_float64_32x64x16_s3",

@@ -17,7 +17,6 @@ from tw.kernels._simulator import layouts
 
 pytestmark = pytest.mark.builds
 
-SEEDS = range(8 * cases.PATHS)
 SAMPLES = {
     sample.kernel.name: sample
     for sample in [
@@ -48,10 +47,11 @@ def what_is_wrong(image, case):
     return case.wrong()
 
 
+@pytest.mark.parametrize("rounds", [2, pytest.param(8, marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", SHIPPED)
-def test_a_shipped_kernel_matches_float64(name):
+def test_a_shipped_kernel_matches_float64(name, rounds):
     image = fat_binaries()[name].read_bytes()
-    for seed in SEEDS:
+    for seed in range(rounds * cases.PATHS):
         assert what_is_wrong(image, cases.random_case(SHIPPED[name], seed)) is None, f"seed {seed}"
 
 

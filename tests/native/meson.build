@@ -23,6 +23,8 @@ foreach source, area : {
   test(name, program, args: files('../../bindings/go/testdata/model.pt'), suite: area, timeout: 600)
 endforeach
 
+executable('mutate_seeds', '../fuzz/mutate_seeds.cpp', '../fuzz/fuzz_reader.cpp', kwargs: inside)
+
 products = static_library(
   'products',
   'products/array.cpp',
