@@ -427,6 +427,22 @@ TW_API tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const t
  * Thread-safe. */
 TW_API const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index);
 
+/* Every storage and array in a file is in a named tensor, or is the subject of a warning of one of
+ * the last two kinds. Sample inputs and gradients are exempt. */
+enum {
+  TW_WARNING_REMARK = 0,     /* no numeric values are left out */
+  TW_WARNING_UNREADABLE = 1, /* it repeats tw_checkpoint_problem() */
+  TW_WARNING_LOSS = 2,       /* numeric values in the file are left out */
+  TW_WARNING_UNNAMED = 3     /* a tensor has no name, and only tw_checkpoint_tree() gives it */
+};
+
+/* The TW_WARNING_* kind of warning `index`. Thread-safe. */
+TW_API int32_t tw_checkpoint_warning_kind(const tw_checkpoint *checkpoint, size_t index);
+
+/* Returns TW_ERR_UNSUPPORTED, with the cause, if numeric values in the file are in none of its
+ * named tensors. It reads nothing. Thread-safe. */
+TW_API tw_status tw_checkpoint_check_whole(const tw_checkpoint *checkpoint, tw_error *err);
+
 /* ---- Nested values -------------------------------------------------------------------------- */
 
 /* What a tensor was when it was saved. */
@@ -677,7 +693,10 @@ typedef struct tw_load_options {
   tw_map_name_fn map_name;     /* renames each tensor of this load */
   tw_preprocess_fn preprocess; /* runs once, after the tensors are in */
   void *context;               /* passed to each callback */
-  tw_skip_fn skip;             /* makes a tensor that can't be read, or is complex, be left out */
+  /* Without this, a tensor that can't be read or is complex is an error, as are values that have no
+   * name: see tw_checkpoint_check_whole(). With it they are left out, and it is told of each. For
+   * values that have no name, the name is empty. */
+  tw_skip_fn skip;
 } tw_load_options;
 
 /* Makes an empty provider of TW_FLOAT32 or TW_FLOAT64. Free it with tw_params_free().
@@ -690,7 +709,7 @@ TW_API void tw_params_free(tw_params *params);
 /* Converts every tensor of `checkpoint` and merges them in, in file order. Tied weights each get a
  * copy, and `checkpoint` may be closed afterwards. If a tensor can't be read or is complex, or two
  * are mapped to one name, `params` is left as it was. If `preprocess` fails, it is left as that
- * left it. Thread-safe. */
+ * left it. Show the user any tw_checkpoint_warning(). Thread-safe. */
 TW_API tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
                                 const tw_load_options *options, tw_error *err);
 

@@ -147,6 +147,7 @@ tw_sources = [
   'checkpoint/sparse.cpp',
   'checkpoint/subclasses.cpp',
   'checkpoint/tree.cpp',
+  'checkpoint/unnamed.cpp',
   'checkpoint/values.cpp',
   'checkpoint/walk.cpp',
   'checkpoint/walk_tensors.cpp',

@@ -1,7 +1,6 @@
 """A bad file gets an error that names it and the cause: no crash, hang or wrong value."""
 
 import gzip
-import os
 import pickle
 import random
 import zipfile

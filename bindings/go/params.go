@@ -1,5 +1,8 @@
 package tw
 
+// #include "shim.h"
+import "C"
+
 import (
 	"container/list"
 	"errors"
@@ -23,6 +26,7 @@ type ParamsProvider[T Float] struct {
 	nameMapping   MappingFunc
 	preProcessing PreProcessingFunc[T]
 	skip          func(name string, reason error)
+	warnings      []string
 }
 
 type param[T Float] struct {
@@ -51,7 +55,8 @@ func (p *ParamsProvider[T]) WithPreProcessing(fn PreProcessingFunc[T]) *ParamsPr
 }
 
 // WithSkipping makes Load leave out the tensors that can't be decoded or are complex, and tell fn of
-// each. It returns p.
+// each. It also lets Load go on when some values in the file have no name, and tells fn of those with
+// an empty name. It returns p.
 func (p *ParamsProvider[T]) WithSkipping(fn func(name string, reason error)) *ParamsProvider[T] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -60,8 +65,8 @@ func (p *ParamsProvider[T]) WithSkipping(fn func(name string, reason error)) *Pa
 }
 
 // Load converts every tensor of a checkpoint to T and merges them in, in file order. Tied weights get
-// slices of their own. If a tensor can't be read or is complex, or two are mapped to one name, p is
-// left as it was.
+// slices of their own. If a tensor can't be read or is complex, some values in the file have no name,
+// or two tensors are mapped to one name, p is left as it was. After a load, show the user any Warnings.
 func (p *ParamsProvider[T]) Load(filename string) error { return p.loadAndClose(Open(filename)) }
 
 // LoadBytes is Load, from a checkpoint's bytes.
@@ -89,6 +94,23 @@ func (p *ParamsProvider[T]) LoadCheckpoint(c *Checkpoint) error {
 	rename, preProcess, skip := p.nameMapping, p.preProcessing, p.skip
 	p.mu.RUnlock()
 
+	var e C.tw_error
+	if skip == nil {
+		if err := check(C.tw_checkpoint_check_whole(c.ptr, &e), &e); err != nil {
+			return err
+		}
+	}
+	if err := check(C.tw_checkpoint_check_expansion(c.ptr, C.tw_dtype(dtypeOf[T]()), &e), &e); err != nil {
+		return err
+	}
+	warnings := c.Warnings()
+	for i, warning := range warnings {
+		switch C.tw_checkpoint_warning_kind(c.ptr, C.size_t(i)) {
+		case C.TW_WARNING_LOSS, C.TW_WARNING_UNNAMED:
+			skip("", errorf(ErrUnsupported, "%q: %s", c.name, warning))
+		}
+	}
+
 	unreadable := c.Unreadable()
 	var loaded []*param[T]
 	source := map[string]string{}
@@ -111,10 +133,20 @@ func (p *ParamsProvider[T]) LoadCheckpoint(c *Checkpoint) error {
 		loaded = append(loaded, entry)
 	}
 	p.merge(loaded...)
+	p.mu.Lock()
+	p.warnings = warnings
+	p.mu.Unlock()
 	if preProcess == nil {
 		return nil
 	}
 	return preProcess(p)
+}
+
+// Warnings returns the warnings of the checkpoint that was loaded last.
+func (p *ParamsProvider[T]) Warnings() []string {
+	p.mu.RLock()
+	defer p.mu.RUnlock()
+	return append([]string(nil), p.warnings...)
 }
 
 func (entry *param[T]) fill(c *Checkpoint, name string) error {

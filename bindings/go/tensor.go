@@ -8,7 +8,7 @@ import (
 	"unsafe"
 )
 
-// A Tensor is a strided view of elements in libtw's memory, in a mapped file or on a GPU. Each method
+// A Tensor is a strided view of elements in libtw's memory, in a checkpoint or on a GPU. Each method
 // that returns a Tensor gives a new one, which needs its own Close and may outlast the one it came from.
 type Tensor struct{ ptr *C.tw_tensor }
 

@@ -66,7 +66,8 @@ func TestEveryWayOfOpeningGivesTheSameTensors(t *testing.T) {
 		scratch[i] = 0
 	}
 	for _, c := range []*Checkpoint{
-		must(Open(modelFile)), must(OpenOptions{NoMmap: true}.Open(modelFile)), fromBytes, must(OpenFS(testdata, modelFile)),
+		must(Open(modelFile)), must(OpenOptions{NoMmap: true}.Open(modelFile)), must(OpenOptions{Mmap: true}.Open(modelFile)),
+		fromBytes, must(OpenFS(testdata, modelFile)),
 	} {
 		equal(t, c.Format(), "torch-zip")
 		equal(t, c.Names(), []string{"model.weight", "model.tied", "model.bias", "steps", "empty", "a\x00b"})

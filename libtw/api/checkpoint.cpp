@@ -140,7 +140,16 @@ tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const tw_scala
 
 const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index) {
   if (!checkpoint || index >= checkpoint->checkpoint.warnings().size()) return nullptr;
-  return checkpoint->checkpoint.warnings()[index].c_str();
+  return checkpoint->checkpoint.warnings()[index].text.c_str();
+}
+
+int32_t tw_checkpoint_warning_kind(const tw_checkpoint *checkpoint, size_t index) {
+  if (!tw_checkpoint_warning(checkpoint, index)) return TW_WARNING_REMARK;
+  return checkpoint->checkpoint.warnings()[index].kind;
+}
+
+tw_status tw_checkpoint_check_whole(const tw_checkpoint *checkpoint, tw_error *err) {
+  return guard(err, [&] { unwrap(checkpoint).check_whole(); });
 }
 
 const char *tw_checkpoint_problem(const tw_checkpoint *checkpoint, size_t index) {

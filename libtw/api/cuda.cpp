@@ -81,7 +81,11 @@ tw_status tw_tensor_copy_to(const tw_tensor *handle, tw_device device, tw_dtype 
     const Tensor &source = required(handle, "tensor").tensor;
     source.load();
     const Tensor result = empty_on(device, dtype, source.layout().shape, stream);
-    source.with_elements([&](const View &view) { copy_anywhere(view, result.view(), stream); });
+    if (device.type == TW_DEVICE_CPU && source.layout().device.type == TW_DEVICE_CPU) {
+      source.read_into(result.view());
+    } else {
+      source.with_elements([&](const View &view) { copy_anywhere(view, result.view(), stream); });
+    }
     return result;
   });
 }

@@ -6,6 +6,7 @@
 #include "checkpoint/cursor.h"
 #include "checkpoint/expansion.h"
 #include "checkpoint/key_text.h"
+#include "checkpoint/unnamed.h"
 #include "core/text.h"
 
 namespace tw {
@@ -40,6 +41,7 @@ void Checkpoint::index_tensors() {
   // Each name is charged for the handle that a caller will make of it.
   Named named =
       naming_.emplace(document_, document_.root).tensors(document_.heap.budget(), sizeof(Tensor));
+  account_for_unnamed(named);
   labels_->names = std::move(named.names);
   tensors_ = std::move(named.values);
 
@@ -50,13 +52,43 @@ void Checkpoint::index_tensors() {
     const std::string &problem = leaf(i).problem;
     if (!problem.empty()) last = i;
     if (!problem.empty() && ++unreadable <= kMaxTensorWarnings) {
-      document_.warnings.push_back(concat("tensor ", quote(name(i)), " can't be read: ", problem));
+      document_.warn(concat("tensor ", quote(name(i)), " can't be read: ", problem),
+                     TW_WARNING_UNREADABLE);
     }
   }
   if (unreadable > kMaxTensorWarnings) {
-    document_.warnings.push_back(concat("tensor ", quote(name(last)),
-                                        " can't be read either, nor can ",
-                                        unreadable - kMaxTensorWarnings - 1, " more"));
+    document_.warn(concat("tensor ", quote(name(last)), " can't be read either, nor can ",
+                          unreadable - kMaxTensorWarnings - 1, " more"),
+                   TW_WARNING_UNREADABLE);
+  }
+}
+
+// A file with weights never opens as empty. If no tensor has a name, those without one are listed
+// by where they lie, and if there are none of those either, a loss is an error.
+void Checkpoint::account_for_unnamed(Named &named) {
+  const std::vector<Value> by_rule = named.values;
+  find_unnamed(document_, by_rule, [&](Value tensor, const std::string &place) {
+    if (by_rule.empty()) {
+      document_.heap.budget().spend(int64_t{sizeof(Tensor)} + std::ssize(place));
+      named.names.insert_numbered(place.empty() ? "tensor" : place);
+      named.values.push_back(tensor);
+      return;
+    }
+    document_.warn(concat("a tensor, ", document_.leaf(tensor)->layout, " at ", quote(place),
+                          ", is not listed: a set's members, a dict's keys and a container's "
+                          "attributes have no names"),
+                   TW_WARNING_UNNAMED);
+  });
+  if (const Warning *loss = document_.first_loss();
+      loss && named.values.empty() && !document_.salvage) {
+    fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", loss->text);
+  }
+}
+
+void Checkpoint::check_whole() const {
+  if (const Warning *loss = document_.first_loss()) {
+    fail(TW_ERR_UNSUPPORTED, name(), ": some of its values would be lost: ", loss->text,
+         "; to load the rest, ask to skip what is unreadable");
   }
 }
 

@@ -25,9 +25,10 @@ class Checkpoint {
   const Document &document() const { return document_; }
   const std::string &name() const { return labels_->file; }
   const char *format() const { return document_.format; }
-  std::span<const std::string> warnings() const { return document_.warnings; }
-  // The warnings which say that numeric values are left out.
-  std::span<const std::string> losses() const { return document_.losses; }
+  std::span<const Warning> warnings() const { return document_.warnings; }
+
+  // Throws if numeric values in the file are in none of its named tensors.
+  void check_whole() const;
 
   size_t count() const { return labels_->names.size(); }
   std::string_view name(size_t index) const { return labels_->names[index]; }
@@ -66,6 +67,7 @@ class Checkpoint {
 
   void check_index(size_t index) const;
   void index_tensors();
+  void account_for_unnamed(Named &named);
   std::unique_ptr<const Metadata> gather_metadata() const;
 
   Document document_;

@@ -8,7 +8,7 @@ namespace tw {
 namespace {
 
 constexpr int kMaxNesting = 64;
-constexpr size_t kMaxWarnings = 100;
+constexpr int64_t kMaxWarnings = 100;
 // A small file may be mostly zeros.
 constexpr int64_t kFreeInflation = int64_t{2} << 30;
 
@@ -124,19 +124,16 @@ void Document::try_apart(const std::function<void(Document &)> &read) {
       trial.inflated_bytes_ + std::max<int64_t>(trial.heap.budget().spent() - kFreeIndexBytes, 0);
 }
 
-void Document::warn(std::string warning) {
-  const size_t remarks = warnings.size() - losses.size();
-  if (remarks < kMaxWarnings) {
-    warnings.push_back(std::move(warning));
-  } else if (remarks == kMaxWarnings) {
-    warnings.push_back("further warnings are left out");
-  }
+void Document::warn(std::string warning, int32_t kind) {
+  const int64_t earlier = std::ranges::count(warnings, kind, &Warning::kind);
+  if (earlier > kMaxWarnings) return;
+  if (earlier == kMaxWarnings) warning = "further warnings of this kind are left out";
+  warnings.push_back({kind, std::move(warning)});
 }
 
-void Document::report_loss(std::string warning) {
-  if (losses.size() == kMaxWarnings) return;
-  losses.push_back(warning);
-  warnings.push_back(std::move(warning));
+const Warning *Document::first_loss() const {
+  const auto found = std::ranges::find_if(warnings, &Warning::is_loss);
+  return found == warnings.end() ? nullptr : &*found;
 }
 
 void Document::verify_pickles() const {

@@ -51,6 +51,13 @@ struct Leaf {
   static Leaf computed(tw_dtype dtype, const Dims &shape, std::function<void(const View &)> fill);
 };
 
+struct Warning {
+  int32_t kind;  // a TW_WARNING_* value
+  std::string text;
+
+  bool is_loss() const { return kind == TW_WARNING_LOSS || kind == TW_WARNING_UNNAMED; }
+};
+
 struct OpenSettings {
   enum class Reading { OnUse, AtOpen, Mapped };
 
@@ -107,10 +114,13 @@ class Document {
   // Runs `read` on a document of its own, and charges what that cost to this one's inflation.
   void try_apart(const std::function<void(Document &)> &read);
 
-  void warn(std::string warning);
+  // Past a hundred of one kind, warnings are left out.
+  void warn(std::string warning, int32_t kind = TW_WARNING_REMARK);
 
   // A warning that numeric values in the file are left out.
-  void report_loss(std::string warning);
+  void report_loss(std::string warning) { warn(std::move(warning), TW_WARNING_LOSS); }
+  // Null if there is none.
+  const Warning *first_loss() const;
 
   // Call before using values other than tensors, which may lie in unverified_pickles.
   void verify_pickles() const;
@@ -122,8 +132,7 @@ class Document {
   const char *format = "";
   // Metadata that is no part of the value, such as a safetensors header's: keys and strings.
   std::vector<std::pair<Value, Value>> annotations;
-  std::vector<std::string> warnings;
-  std::vector<std::string> losses;  // the warnings that report_loss() made
+  std::vector<Warning> warnings;
   // Each checks one container's checksums, and returns how many there were.
   std::vector<std::function<size_t()>> verifiers;
   // Pickles that are mostly arrays, whose checksums wait until something in them is used.

@@ -35,8 +35,10 @@ int outermost_dim(const View &view) {
 int64_t positions_per_read(const View &view, int dim) {
   const int64_t step = std::abs(view.strides[dim]) * view.item_size();
   if (step == 0) return view.shape[dim];
+  if (step - view.byte_count() / view.shape[dim] > kSmallGap) return 1;
+  // Where positions overlap, one of them may span much more than a step.
   const int64_t one = span_of(view) - (view.shape[dim] - 1) * step;
-  return step - one > kSmallGap ? 1 : std::max<int64_t>(1, std::max(kStreamedBytes, one) / step);
+  return std::max<int64_t>(1, std::max(kStreamedBytes, one) / step);
 }
 
 // Calls `use` with consecutive parts of `tensor` in C order, each of at most `max_count` elements.

@@ -29,6 +29,11 @@ Params::Params(tw_dtype dtype) : dtype_(dtype) {
 
 void Params::load(const Checkpoint &checkpoint,
                   const std::function<std::string(std::string_view)> &rename, const Skip &skip) {
+  if (!skip) checkpoint.check_whole();
+  for (const Warning &warning : checkpoint.warnings()) {
+    if (warning.is_loss()) skip("", warning.text);
+  }
+  checkpoint.check_expansion(dtype_);
   // The names come first, so that a clash is found before any time goes into converting.
   NameTable names;
   std::vector<size_t> sources;

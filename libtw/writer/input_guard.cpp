@@ -92,7 +92,7 @@ void check_input_survives(const Checkpoint &input, const OldFiles &old_files, Na
     fail(TW_ERR_ARGUMENT,
          "the input is only one shard of the model that this would replace; write to another path");
   }
-  losses.insert(losses.end(), input.warnings().begin(), input.warnings().end());
+  for (const Warning &warning : input.warnings()) losses.push_back(warning.text);
   if (losses.empty() && is_sharded) {
     add_lost_parts_of_shards(input, old_files.index, losses);
   } else if (losses.empty()) {

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, ValuesView
+from functools import partial
 from itertools import repeat, starmap
 from types import MappingProxyType
 from typing import IO, Any, NoReturn, Self, TypeAlias, TypedDict, Unpack
@@ -100,9 +101,18 @@ class Checkpoint(Mapping[str, Tensor]):
         texts = ((name, text_at(handle, index)) for index, name in enumerate(self))
         return {name: ffi.string(text).decode() for name, text in texts if text}
 
+    def _warnings_of(self, *kinds: int) -> list[str]:
+        """The warnings of these ``TW_WARNING_*`` kinds."""
+        kind_at = partial(lib.tw_checkpoint_warning_kind, self._handle)
+        return [text for index, text in enumerate(self.warnings) if kind_at(index) in kinds]
+
     def _file_warnings(self) -> list[str]:
         """The warnings other than those that repeat ``unreadable``."""
-        return [warning for warning in self.warnings if not warning.startswith("tensor ")]
+        return self._warnings_of(lib.TW_WARNING_REMARK, lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED)
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            warn(f"{self._name!r}: {warning}")
 
     def _forms(self) -> dict[str, str]:
         """The tensors that were not saved dense, each with its form."""
@@ -126,7 +136,8 @@ class Checkpoint(Mapping[str, Tensor]):
         return found
 
     def _warn_of_skipped(self, name: CData, reason: CData) -> None:
-        warn(f"{self._name!r}: skipped the tensor {decode(name)!r}: {ffi.string(reason).decode()}")
+        tensor = f"skipped the tensor {decode(name)!r}: " if name.size else ""
+        self._warn([tensor + ffi.string(reason).decode()])
 
     def verify(self) -> int:
         """Check every checksum in the file, and return how many there are, which may be none."""
@@ -222,7 +233,19 @@ def open(
     lie, unchecked: rewriting the file in place can then change them, or crash the process.
 
     ``salvage`` opens a file whose save was cut short. The tensors that are lost raise when read.
+
+    Numeric values in the file that get no name are each the subject of a warning.
     """
+    checkpoint = open_quietly(source, mmap=mmap, salvage=salvage, **limits)
+    if lib.tw_checkpoint_warning(checkpoint._handle, 0):
+        checkpoint._warn(checkpoint._warnings_of(lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED))
+    return checkpoint
+
+
+def open_quietly(
+    source: Source, *, mmap: bool | None = None, salvage: bool = False, **limits: Unpack[Limits]
+) -> Checkpoint:
+    """As ``open``, for a caller that passes the checkpoint's warnings on in its own way."""
     flags = _READING[mmap if mmap is None else bool(mmap)]
     flags |= lib.TW_OPEN_SALVAGE if salvage else 0
     fields = {name: _limit(name, value) for name, value in limits.items()}

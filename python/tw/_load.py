@@ -11,7 +11,7 @@ from tw import _arrays, _checkpoint, _glue, _torch_values
 from tw._callbacks import Callbacks
 from tw._checkpoint import Checkpoint, Limits, Source
 from tw._dtypes import BY_CODE
-from tw._errors import Error, FormatError, InvalidValueError, warn
+from tw._errors import Error, FormatError, InvalidValueError
 from tw._ffi import ffi, lib
 from tw._native import address, options
 from tw._records import Global, Record
@@ -48,7 +48,7 @@ def load(
     if framework == "torch":
         _arrays.require_torch()
     if not isinstance(source, Checkpoint):
-        with _checkpoint.open(source, **limits) as checkpoint:
+        with _checkpoint.open_quietly(source, **limits) as checkpoint:
             return load(checkpoint, framework=framework, skip_unreadable=skip_unreadable)
 
     builder = _Builder(framework)
@@ -60,8 +60,7 @@ def load(
         raise FormatError(
             f"{source._name!r}: it holds a value that can't be built: {error}"
         ) from None
-    for warning in (*source._file_warnings(), *builder.warnings):
-        warn(f"{source._name!r}: {warning}")
+    source._warn(source._warnings_of(lib.TW_WARNING_REMARK, lib.TW_WARNING_LOSS) + builder.warnings)
     return value
 
 
@@ -145,8 +144,11 @@ class _Builder:
         left_out: dict[str, None] = {}
         for target, state in self._states:
             if isinstance(target, OrderedDict):
-                if "_metadata" in state:  # the modules' versions, for load_state_dict
-                    vars(target)["_metadata"] = state["_metadata"]
+                for key, value in state.items():  # such as _metadata, for load_state_dict
+                    if isinstance(key, str) and key[:2] != "__" and not hasattr(OrderedDict, key):
+                        vars(target)[key] = value
+                    else:
+                        self.warnings.append(f"an OrderedDict's attribute {key!r} was left out")
             elif _arrays.is_torch(target):
                 left_out |= dict.fromkeys(_torch_values.set_attributes(target, state))
             elif isinstance(target, Tensor) or _arrays.is_numpy(target):
@@ -162,7 +164,7 @@ class _Builder:
 
     def _warn_of_wrappers(self, checkpoint: Checkpoint) -> None:
         """Once a load has succeeded, the unreadable tensors that have no form are the wrappers."""
-        if len(checkpoint._file_warnings()) == len(checkpoint.warnings):
+        if not checkpoint._warnings_of(lib.TW_WARNING_UNREADABLE):
             return
         forms = checkpoint._forms()
         if names := [name for name in checkpoint.unreadable if name not in forms]:

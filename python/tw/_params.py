@@ -53,12 +53,14 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
     def load(self, source: Source | Checkpoint, *, skip_unreadable: bool = False) -> None:
         """Merge in every tensor of a checkpoint: an open one, or whatever ``tw.open`` takes.
 
-        If a tensor can't be read or is complex, or two are mapped to one name, nothing changes.
-        With ``skip_unreadable``, the first two kinds are left out, each with a warning.
+        If a tensor can't be read or is complex, or some values in the file have no name, it raises
+        and nothing changes. With ``skip_unreadable`` those are left out, each with a warning. Two
+        tensors that are mapped to one name are an error too.
         """
         if not isinstance(source, Checkpoint):
-            with _checkpoint.open(source) as checkpoint:
+            with _checkpoint.open_quietly(source) as checkpoint:
                 return self.load(checkpoint, skip_unreadable=skip_unreadable)
+        source._warn(source._warnings_of(lib.TW_WARNING_REMARK))
         rename, finish = self._name_mapping, self._pre_processing
         last: list[Text] = []  # keeps a name alive until libtw has copied it
 

@@ -28,8 +28,12 @@ class Archive {
 
   Bytes read(size_t member) const { return open(member).read(); }
 
+  // Another archive that follows this one in its file, or no bytes.
+  const Source &tail() const { return tail_; }
+
  protected:
   NameTable names_;
+  Source tail_;
 };
 
 // Each registers its checksums, and what it may inflate, with the document.

@@ -117,12 +117,13 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
     if (const std::optional<Directory> directory = find_directory(file)) {
       read_directory(file, *directory);
       if (directory->unclaimed > 0) {
-        std::string warning = concat(directory->unclaimed,
-                                     " bytes after the zip were ignored: of several saves in one "
-                                     "file, only the first is read");
-        const Source tail = file.from(static_cast<int64_t>(directory->offset + directory->size));
-        SourceCursor(tail, "the zip").seek(kLocalHeader) ? document.report_loss(std::move(warning))
-                                                         : document.warn(std::move(warning));
+        SourceCursor after(file.from(static_cast<int64_t>(directory->offset + directory->size)),
+                           "");
+        if (after.seek(kLocalHeader)) {
+          tail_ = after.rest();
+        } else {
+          document.warn(concat(directory->unclaimed, " bytes after the zip were ignored"));
+        }
       }
     } else if (document.salvage) {
       scan_headers();

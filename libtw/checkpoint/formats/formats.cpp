@@ -51,6 +51,7 @@ Content read_packed_files(const Archive &archive, Document &document) {
 }
 
 Content read_archive(const Archive &archive, Document &document) {
+  report_tail(archive.tail(), document);
   if (const auto root = read_torch_export(archive, document)) return {"torch-export", *root};
   if (const auto pickle = find_torch_pickle(archive, document)) {
     const Value root = read_torch_archive(archive, *pickle, document);

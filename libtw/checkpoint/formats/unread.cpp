@@ -23,7 +23,7 @@ bool mentions_tensors(const Source &file) {
 // The parts that `first` itself leaves unread go on a list, since a file may hold a million saves.
 Survey search(const Source &first, Document &trial) {
   std::vector<Source> &parts = trial.parts_to_search.emplace(1, first);
-  while (!parts.empty() && trial.leaf_count() == 0 && trial.losses.empty()) {
+  while (!parts.empty() && trial.leaf_count() == 0 && !trial.first_loss()) {
     const Source part = std::move(parts.back());
     parts.pop_back();
     try {
@@ -34,7 +34,7 @@ Survey search(const Source &first, Document &trial) {
         return {true, error.what()};
     }
   }
-  return {trial.leaf_count() > 0 || !trial.losses.empty(), ""};
+  return {trial.leaf_count() > 0 || trial.first_loss(), ""};
 }
 
 void report(const Source &part, std::string warning, Document &document) {

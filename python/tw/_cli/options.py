@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import tw
-from tw._checkpoint import Limits
+from tw._checkpoint import Limits, open_quietly
 from tw._ffi import lib
 from tw._native import Text
 
@@ -49,7 +49,7 @@ def add_common(parser: argparse.ArgumentParser) -> None:
 
 
 def open_checkpoint(path: str, args: argparse.Namespace, salvage: bool = False) -> tw.Checkpoint:
-    return tw.open(path, salvage=salvage, **dict(args.limit))
+    return open_quietly(path, salvage=salvage, **dict(args.limit))
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

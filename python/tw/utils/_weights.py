@@ -91,8 +91,6 @@ def load_weights(
                 raise InvalidValueError(f"the weights don't fit the model: {'; '.join(faults)}")
         except InvalidValueError as error:
             raise InvalidValueError(f"{label}: {error}") from None
-        if isinstance(opened, tw.Checkpoint):
-            opened.verify()  # mapped tensors would go unchecked
 
     # By module, the scales that the model has no place for.
     scales = {_module_of(key): key for key in report.unexpected if "scale" in key.split(".")[-1]}
