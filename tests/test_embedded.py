@@ -107,6 +107,7 @@ def test_a_checkpoint_that_is_cut_short_is_reported(kind):
     outer = saved({"blob": INNER[kind](TENSORS)[:-100], "w": TENSORS["w"]})
     assert_holds(outer, {"w": TENSORS["w"]})
     assert_loses(outer, "truncated")
+    assert_loses(saved(INNER[kind](TENSORS)[:-100]), "truncated")
 
 
 def test_loading_gives_the_bytes_of_tensors_that_cannot_be_read():

@@ -3,6 +3,7 @@
 import io
 import pickle
 import zlib
+from array import array as packed
 from types import SimpleNamespace
 
 import cloudpickle
@@ -169,9 +170,26 @@ def test_a_subclass_that_adds_to_the_state(state):
     assert_arrays(pickle.dumps({"a": Call(RECONSTRUCT, *EMPTY, state=state)}), {"a": GRID})
 
 
+def test_arrays_that_only_a_class_or_a_subclass_holds():
+    class Local:
+        table = np.ones(3)
+
+    tagged = GRID.view(Tagged)
+    tagged.table = np.ones(3)
+    extended = Call(RECONSTRUCT, *EMPTY, state=(*STATE, np.ones(3)))
+    for content in (cloudpickle.dumps(Local()), dill.dumps(tagged), pickle.dumps(extended)):
+        with tw.open(content) as checkpoint:
+            assert (3,) in [tensor.shape for tensor in checkpoint.values()] or checkpoint.warnings
+
+
+def test_the_standard_librarys_arrays():
+    arrays = {code: packed(code, [1, 2, 127]) for code in "bBhHiIqQfd"}
+    assert_arrays(pickle.dumps(arrays), {code: np.array(each) for code, each in arrays.items()})
+
+
 def test_a_subclass_whose_state_is_its_own():
     array = Call(RECONSTRUCT, *EMPTY, state={"raw": GRID.tobytes()})
-    assert_loses(pickle.dumps({"a": array}), "subclass")
+    assert_loses(pickle.dumps({"a": array, "w": GRID}), "subclass")
 
 
 @pytest.mark.parametrize("dumps", [pickle.dumps, dill.dumps, dumped])

@@ -33,7 +33,8 @@ def legacy(value):
 
 @pytest.mark.parametrize("dumps", [saved, legacy, pickle.dumps])
 def test_several_saves(dumps):
-    assert_loses(dumps({"epoch": 1}) + dumps(2) + dumps(TENSORS), "only the first")
+    with pytest.raises(tw.UnsupportedError, match="only the first"):
+        tw.open(dumps({"epoch": 1}) + dumps(2) + dumps(TENSORS))
     assert_loses(dumps(TENSORS) + dumps(TENSORS), "only the first")
     assert_loses_nothing(dumps(TENSORS) + bytes(100))
 

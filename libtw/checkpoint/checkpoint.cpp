@@ -24,6 +24,7 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
     try {
       const Content content = read(document_);
       document_.format = content.format;
+      format_has_loss_ = document_.first_loss() != nullptr;
       document_.root = open_embedded_files(content.root, document_);
     } catch (const Error &error) {
       // A shape that core refuses came from the file, not from the caller.
@@ -79,9 +80,8 @@ void Checkpoint::account_for_unnamed(Named &named) {
                           "attributes have no names"),
                    TW_WARNING_UNNAMED);
   });
-  if (const Warning *loss = document_.first_loss();
-      loss && named.values.empty() && !document_.salvage) {
-    fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", loss->text);
+  if (format_has_loss_ && named.values.empty() && !document_.salvage) {
+    fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", document_.first_loss()->text);
   }
 }
 

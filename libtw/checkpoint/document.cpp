@@ -126,7 +126,7 @@ void Document::try_apart(const std::function<void(Document &)> &read) {
 
 void Document::warn(std::string warning, int32_t kind) {
   const int64_t earlier = std::ranges::count(warnings, kind, &Warning::kind);
-  if (earlier > kMaxWarnings) return;
+  if (earlier > kMaxWarnings || std::ranges::count(warnings, warning, &Warning::text) > 0) return;
   if (earlier == kMaxWarnings) warning = "further warnings of this kind are left out";
   warnings.push_back({kind, std::move(warning)});
 }

@@ -114,7 +114,12 @@ class Document {
   // Runs `read` on a document of its own, and charges what that cost to this one's inflation.
   void try_apart(const std::function<void(Document &)> &read);
 
-  // Past a hundred of one kind, warnings are left out.
+  // Keeps a part of a pickle that the root doesn't lead to, so that its tensors are accounted for.
+  void set_aside(Value value) {
+    if (value.has_node() || value.is(Kind::Foreign)) heap.append(asides, value);
+  }
+
+  // A repeated warning is left out, and so are those past a hundred of one kind.
   void warn(std::string warning, int32_t kind = TW_WARNING_REMARK);
 
   // A warning that numeric values in the file are left out.
@@ -129,6 +134,7 @@ class Document {
   const bool salvage;
   pickle::Heap heap;
   Value root;
+  pickle::Array asides;
   const char *format = "";
   // Metadata that is no part of the value, such as a safetensors header's: keys and strings.
   std::vector<std::pair<Value, Value>> annotations;

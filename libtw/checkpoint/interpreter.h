@@ -52,7 +52,8 @@ std::span<const Rule> numpy_rules();
 std::span<const Rule> torch_rules();
 
 // Decodes a pickle into the document's heap, for an Interpreter to run on.
-pickle::Decoded decode_pickle(const Source &input, Document &document);
+pickle::Decoded decode_pickle(const Source &input, Document &document,
+                              const pickle::AfterBuild &after_build = nullptr);
 
 // Python 2 and older libraries had other names for some modules.
 std::string_view current_module_name(std::string_view module);

@@ -128,8 +128,10 @@ Value reconstruct(const Call &call) {
     return opaque(call);
   }
   const ArrayType type = array_type(fields[1]);
-  return type.is_numeric() ? array_of_fields(call, fields, type, fields[3])
-                           : not_a_tensor(call, fields[1]);
+  if (!type.is_numeric()) return not_a_tensor(call, fields[1]);
+  const Values state = sequence_of(call.object.state).value_or(Values());
+  if (state.size() != 5) call.interpreter.document.set_aside(call.object.state);
+  return array_of_fields(call, fields, type, fields[3]);
 }
 
 // dill and JAX pickle an array as a call with (function, arguments, state, attributes). This
@@ -137,6 +139,7 @@ Value reconstruct(const Call &call) {
 Value reduced_array(const Call &call) {
   if (call.args.size() < 3 || !call.arg(1).is(Kind::Tuple)) call.malformed();
   Object &object = call.object;
+  call.interpreter.document.set_aside(call.arg(3));
   object.callable = call.arg(0);
   object.args = call.arg(1);
   object.state = call.args[2];
@@ -167,6 +170,21 @@ Value array_in_side_file(const Call &call) {
       Leaf::unreadable(TW_DTYPE_UNKNOWN, {},
                        concat("an old joblib saved it apart, in ", quote(file.text()),
                               "; read the pickle with joblib.load, and dump it again")));
+}
+
+// From protocol 3 on, the standard library's array is _array_reconstructor(class, type code,
+// format, data). Each format after the first two is followed by its big-endian one.
+Value packed_array(const Call &call) {
+  constexpr tw_dtype kFormats[] = {TW_UINT16, TW_INT16, TW_UINT32,  TW_INT32,
+                                   TW_UINT64, TW_INT64, TW_FLOAT32, TW_FLOAT64};
+  const Value number = call.arg(2), data = call.arg(3);
+  if (!number.is(Kind::Int) || number.integer() < 0 || !data.is(Kind::Bytes)) return {};
+  const int64_t format = number.integer();
+  if (format / 2 > std::ssize(kFormats)) return {};  // characters
+  const tw_dtype dtype = format == 0 ? TW_UINT8 : format == 1 ? TW_INT8 : kFormats[format / 2 - 1];
+  const int64_t count = static_cast<int64_t>(data.text_size()) / info(dtype).size;
+  return array_in_order(call, {.code = "", .dtype = dtype, .byte_swapped = format % 2 == 1}, data,
+                        {count}, false);
 }
 
 // Protocol 5 has _frombuffer(data, dtype, shape, order[, axes]).
@@ -227,6 +245,7 @@ constexpr Rule kRules[] = {
     {"numpy._core.multiarray", "scalar", scalar},
     {"numpy._core.numeric", "_frombuffer", from_buffer},
     {"numpy", "dtype", opaque},
+    {"array", "_array_reconstructor", packed_array},
     {"dill._dill", "_create_array", reduced_array},
     {"jax._src.array", "_reconstruct_array", reduced_array},
     {"joblib.numpy_pickle", "*NDArrayWrapper", array_in_side_file},

@@ -104,6 +104,7 @@ void find_unnamed(const Document &document, std::span<const Value> named,
   for (const Value tensor : named) accounted[tensor.integer()] = true;
   std::optional<Coverage> coverage;
   std::vector<References> path;
+  Values asides = document.asides.values();
 
   for (std::optional<Value> next = document.root; next;) {
     Value value = meaning(*next);
@@ -118,6 +119,10 @@ void find_unnamed(const Document &document, std::span<const Value> named,
     if (value.has_node() && !std::exchange(entered[value.node().id], true))
       path.emplace_back(value);
     for (next.reset(); !path.empty() && !(next = path.back().next());) path.pop_back();
+    if (!next && !asides.empty()) {
+      next = asides.front();
+      asides = asides.subspan(1);
+    }
   }
 }
 

@@ -118,7 +118,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   // Low limits keep each run short.
   tw_open_options options{};
   options.size = sizeof options;
-  options.flags = size % 2 ? TW_OPEN_SALVAGE : 0;
+  constexpr uint64_t kWaysToRead[] = {0, 0, TW_OPEN_MMAP, TW_OPEN_NO_MMAP};
+  options.flags = (size % 2 ? TW_OPEN_SALVAGE : 0) | kWaysToRead[size / 2 % 4];
   options.max_paths = 1 << 14;
   options.max_name_bytes = 1 << 10;
   options.max_index_bytes = 4 << 20;

@@ -2,12 +2,14 @@
 
 import argparse
 import collections
+import functools
 import gzip
 import io
 import json
 import pickle
 import re
 import sys
+import tempfile
 import warnings
 import zipfile
 from pathlib import Path
@@ -19,11 +21,16 @@ import numpy as np
 import safetensors.torch
 import torch
 from joblib.numpy_pickle_compat import write_zfile
+from torch.distributed import checkpoint
+from torch.distributed.checkpoint.filesystem import SerializationFormat
+from torch.distributed.tensor import Shard
 from torch.jit.mobile import _backport_for_mobile_to_buffer
+from torch.testing._internal.two_tensor import TwoTensor
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import old_torchscript as old
 from support.files import first_container, records_of, zip_of
+from support.ranks import as_rank, one_rank_files, save_ranks, spread
 from support.tensors import quantized_tensors, sparse_tensors
 
 
@@ -49,6 +56,9 @@ def values():
     yield {"a": base, "b": base.T[1:], "c": base.to(torch.uint16), "d": torch.tensor([1j]).conj()}
     yield [torch.nn.Linear(1, 1), torch.empty(2, device="meta"), argparse.Namespace(x=cycle)]
     yield [np.ones((2, 3), ">i2").T, np.float16(1), np.str_("s"), np.array([None])]
+    noted = torch.ones(2)
+    noted.scale, noted.itself = torch.ones(1), [base]
+    yield [noted, TwoTensor(base, base + 1)]
     yield from sparse_tensors().values()
     yield from quantized_tensors().values()
 
@@ -132,8 +142,44 @@ def folders():
         yield folder_of({name: index} | shards)
 
 
+def folder_written_by(write):
+    with tempfile.TemporaryDirectory() as folder:
+        write(Path(folder))
+        return folder_of({path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())})
+
+
+def distributed():
+    whole = torch.arange(8.0).reshape(4, 2)
+
+    def rows(mesh):
+        return {"w": spread(whole, mesh, Shard(0)), "step": 1}
+
+    def each_rank_alone(folder):
+        for rank in range(2):
+            with as_rank(rank, 2) as mesh:
+                checkpoint.save(rows(mesh), checkpoint_id=folder, use_collectives=False)
+
+    def one_process(folder, kind):
+        writer = checkpoint.FileSystemWriter(folder, serialization_format=kind)
+        checkpoint.save({"a": {"w": whole}, "step": 1}, storage_writer=writer)
+
+    def slice_from(row):
+        places = {"DCP_SHARDING_INFO": json.dumps({"w": {"saved_offsets": [row, 0]}})}
+        return safetensors.torch.save({"w": whole}, places)
+
+    yield from one_rank_files().values()
+    yield folder_written_by(lambda folder: save_ranks(folder, (2,), rows))
+    yield folder_written_by(each_rank_alone)
+    for kind in SerializationFormat:
+        yield folder_written_by(functools.partial(one_process, kind=kind))
+    name = "shard-0000{}-model-00001-of-00001.safetensors"
+    yield folder_of({name.format(rank + 1): slice_from(4 * rank) for rank in range(2)})
+    states = dict.fromkeys(["mp_rank_00_model", "zero_pp_rank_0_mp_rank_00_optim"], saved({}))
+    yield folder_of({f"global_step1/{name}_states.pt": data for name, data in states.items()})
+
+
 def seeds():
-    for group in (files, other_picklers, torchscript, folders):
+    for group in (files, other_picklers, torchscript, folders, distributed):
         yield from group()
 
 

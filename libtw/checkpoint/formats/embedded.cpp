@@ -65,7 +65,8 @@ class Finder {
   }
 
   void visit(Value &slot) {
-    const Value value = meaning(slot), bytes = bytes_in(value);
+    const Leaf *leaf = document_.leaf(meaning(slot));
+    const Value value = leaf ? leaf->attributes : meaning(slot), bytes = bytes_in(value);
     if (bytes.present()) {
       if (const Value content = content_of(bytes); content.present()) slot = holder(value, content);
     } else if (value.has_node() && !value.is(Kind::Set) && !value.is(Kind::FrozenSet) &&

@@ -84,13 +84,6 @@ class JoblibArrays {
   Value reconstruct_;
 };
 
-pickle::Decoded decode_with_arrays(const Source &file, Heap &heap, const Limits &limits) {
-  JoblibArrays arrays(heap, limits);
-  pickle::Decoded decoded = pickle::decode(file, heap, limits, std::ref(arrays));
-  decoded.has_bytes |= arrays.has_bytes;
-  return decoded;
-}
-
 }  // namespace
 
 bool has_protocol_mark(std::string_view start) {
@@ -102,7 +95,7 @@ bool is_unmarked_pickle(const Source &file, std::string_view start, const Limits
   if (start.find_first_of("(c]}") != 0) return false;
   try {
     Heap scratch(limits.max_index_bytes);
-    return decode_with_arrays(file, scratch, limits).root.has_node();
+    return pickle::decode(file, scratch, limits, JoblibArrays(scratch, limits)).root.has_node();
   } catch (const Error &error) {
     if (error.status() == TW_ERR_IO) throw;
     return error.status() == TW_ERR_LIMIT;
@@ -111,8 +104,9 @@ bool is_unmarked_pickle(const Source &file, std::string_view start, const Limits
 
 Value read_plain_pickle(const Source &file, Document &document) {
   const size_t first_object = document.heap.objects().size();
-  const pickle::Decoded decoded = decode_with_arrays(file, document.heap, document.limits);
-  document.has_bytes |= decoded.has_bytes;
+  JoblibArrays arrays(document.heap, document.limits);
+  const pickle::Decoded decoded = decode_pickle(file, document, std::ref(arrays));
+  document.has_bytes |= arrays.has_bytes;
   Interpreter(document, {}).run(first_object);
   report_tail(file.from(decoded.size), document);
   return decoded.root;

@@ -57,7 +57,8 @@ class Machine {
         fail_limit("its pickle is too large", "max_pickle_bytes", max_size_);
       }
       const Op op{input_.read<uint8_t>()};
-      if (op == Op::Stop) return {pop(), input_.position(), long_text_bytes_, has_bytes_};
+      if (op == Op::Stop)
+        return {pop(), input_.position(), long_text_bytes_, discarded_, has_bytes_};
       step(op);
     }
   }
@@ -69,7 +70,7 @@ class Machine {
       case Op::Frame: return static_cast<void>(input_.read<uint64_t>());
 
       case Op::Mark: return open_mark();
-      case Op::Pop: return stack_.size == floor_ ? void(pop_to_mark()) : void(pop());
+      case Op::Pop: return stack_.size == floor_ ? void(pop_to_mark()) : discard(pop());
       case Op::PopMark: return static_cast<void>(pop_to_mark());
       case Op::Dup: return push(top());
 
@@ -185,6 +186,14 @@ class Machine {
   Value top() const {
     if (stack_.size == floor_) malformed("an opcode lacks its operands");
     return stack_.data[stack_.size - 1];
+  }
+
+  // A call that is made for its effect, such as cloudpickle's setting of a class's attributes, may
+  // be all that refers to its arguments.
+  void discard(Value value) {
+    if (!value.is(Kind::Object)) return;
+    if (!discarded_.present()) discarded_ = heap_.container(Kind::List);
+    heap_.append(discarded_.node().items, value);
   }
 
   void open_mark() {
@@ -326,6 +335,7 @@ class Machine {
   Heap &heap_;
   const int64_t max_size_;
   const AfterBuild &after_build_;
+  Value discarded_;
   bool has_bytes_ = false;
   int64_t op_position_ = 0, long_text_bytes_ = 0;
   Array stack_, marks_, memo_;

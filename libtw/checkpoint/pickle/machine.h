@@ -15,6 +15,7 @@ struct Decoded {
   Value root;
   int64_t size;             // of the pickle, which need not fill the input
   int64_t long_text_bytes;  // how much of that was passed over unread
+  Value discarded;          // a list of the calls whose results it dropped, if there were any
   bool has_bytes;           // whether it has bytes that are long enough to be a file
 };
 
