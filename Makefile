@@ -121,6 +121,7 @@ fuzz: test-tools
 bench: test-tools
 	$(RUN) python benchmarks/checkpoints.py
 	$(RUN) python benchmarks/scale.py
+	$(RUN) python benchmarks/values.py
 	$(RUN) python benchmarks/gemm.py --plot build/gemm.svg
 	$(RUN) python benchmarks/sharing.py
 	$(RUN) python benchmarks/minilm.py

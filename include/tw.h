@@ -319,7 +319,7 @@ typedef struct tw_open_options {
   uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
   uint64_t max_index_bytes;    /* for values and names: 1 GiB, and 64 times the files' size */
   uint64_t max_expanded_bytes; /* 2 GiB that making tensors dense may add to one load */
-  uint64_t max_inflation;      /* 100 times the files' size, beyond the first 2 GiB inflated */
+  uint64_t max_inflation; /* 100 times the files' size, beyond 2 GiB of tensors or 512 MiB else */
 
   /* While a pipe is waited for and read, this is called at least ten times a second, and so can end
    * the wait. */

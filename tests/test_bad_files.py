@@ -216,7 +216,7 @@ def test_every_read_that_copies_checks_the_checksum(save, tmp_path, size):
     content = bytearray(path.read_bytes())
     content[content.index(weight.numpy().tobytes()) + 4 * size - 7] ^= 4
     path.write_bytes(content)
-    mapped = tw.open(path)["w"]
+    mapped = tw.open(path, mmap=True)["w"]
     assert mapped.numpy().shape == (1, size)
     for read in (
         mapped.tobytes,

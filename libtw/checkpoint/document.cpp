@@ -10,7 +10,16 @@ namespace {
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxWarnings = 100;
 // A small file may be mostly zeros.
-constexpr int64_t kFreeInflation = int64_t{2} << 30;
+constexpr int64_t kFreeInflation = 512 << 20, kFreeDeferredInflation = int64_t{2} << 30;
+
+int64_t allowed_inflation(int64_t input_bytes, const Limits &limits, int64_t free) {
+  const Checked allowed = Checked(input_bytes) * limits.max_inflation + free;
+  return allowed.ok() ? allowed.value() : INT64_MAX;
+}
+
+[[noreturn]] void fail_inflation(const Limits &limits) {
+  fail_limit("it inflates to too many times its size", "max_inflation", limits.max_inflation);
+}
 
 }  // namespace
 
@@ -99,14 +108,22 @@ Source Document::open_file(const std::string &path, os::File::Role role) {
 }
 
 int64_t Document::inflation_room() const {
-  const Checked allowed = Checked(input_bytes_) * limits.max_inflation + kFreeInflation;
-  return (allowed.ok() ? allowed.value() : INT64_MAX) - inflated_bytes_;
+  return allowed_inflation(input_bytes_, limits, kFreeInflation) - inflated_bytes_;
+}
+
+void Document::inflate_later(int64_t size) {
+  if (size > allowed_inflation(input_bytes_, limits, kFreeDeferredInflation) - deferred_bytes_)
+    fail_inflation(limits);
+  deferred_bytes_ += size;
+}
+
+Source Document::with_random_access(const Source &source) {
+  if (source.access() == Access::Sequential) inflate(source.size());
+  return source.with_random_access();
 }
 
 void Document::inflate(int64_t size) {
-  if (size > inflation_room()) {
-    fail_limit("it inflates to too many times its size", "max_inflation", limits.max_inflation);
-  }
+  if (size > inflation_room()) fail_inflation(limits);
   inflated_bytes_ += size;
 }
 
@@ -119,6 +136,7 @@ void Document::try_apart(const std::function<void(Document &)> &read) {
   trial.nesting = nesting;
   trial.input_bytes_ = input_bytes_;
   trial.inflated_bytes_ = inflated_bytes_;
+  trial.deferred_bytes_ = deferred_bytes_;
   read(trial);
   inflated_bytes_ =
       trial.inflated_bytes_ + std::max<int64_t>(trial.heap.budget().spent() - kFreeIndexBytes, 0);

@@ -107,9 +107,13 @@ class Document {
     if (limits.index_grows) heap.budget().allow_for_input(size);
   }
 
-  // How much more may be inflated, and spending from that.
+  // How much more may be inflated while the file is being opened, and spending from that.
   int64_t inflation_room() const;
   void inflate(int64_t size);
+  // Spends for a zip's record, which may wait until a tensor is read, and so has a higher limit.
+  void inflate_later(int64_t size);
+  // `source`, which is inflated into memory if it is compressed.
+  Source with_random_access(const Source &source);
 
   // Runs `read` on a document of its own, and charges what that cost to this one's inflation.
   void try_apart(const std::function<void(Document &)> &read);
@@ -156,7 +160,7 @@ class Document {
   const OpenSettings::Reading reading_;
   const std::function<void(int64_t)> progress_;
   std::vector<std::shared_ptr<const os::File>> files_;
-  int64_t input_bytes_ = 0, inflated_bytes_ = 0;
+  int64_t input_bytes_ = 0, inflated_bytes_ = 0, deferred_bytes_ = 0;
 };
 
 // Counts one level of what is read by recursion. Real files are a handful deep.

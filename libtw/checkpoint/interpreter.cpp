@@ -29,8 +29,8 @@ const Rule *find_rule(const pickle::Global &global) {
 
 pickle::Decoded decode_pickle(const Source &input, Document &document,
                               const pickle::AfterBuild &after_build) {
-  const pickle::Decoded decoded =
-      pickle::decode(input, document.heap, document.limits, after_build);
+  const pickle::Decoded decoded = pickle::decode(document.with_random_access(input), document.heap,
+                                                 document.limits, after_build);
   document.set_aside(decoded.discarded);
   document.has_bytes |= decoded.has_bytes;
   return decoded;

@@ -142,7 +142,7 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
     for (size_t index = 0; index < count(); ++index) {
       const ZipEntry &entry = entries_[index];
       if ((room -= entry.stored_size) < 0) fail_damaged("the zip's records overlap");
-      if (entry.method != kStored) document.inflate(entry.size);
+      if (entry.method != kStored) document.inflate_later(entry.size);
       records_[index].describe(records_area_, name(index), entry);
     }
   }

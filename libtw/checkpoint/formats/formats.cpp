@@ -69,7 +69,7 @@ Content read_archive(const Archive &archive, Document &document) {
 Content read_bytes(const Source &given, Document &document) {
   const Nested nested(document, kFileNesting);
   // A file inside a zip is verified before its index is trusted.
-  const Source file = given.with_random_access();
+  const Source file = document.with_random_access(given);
   file.verify();
   const Bytes front = file.peek(kSniffedBytes);
   const std::string_view start = front.chars();

@@ -34,6 +34,7 @@ std::pair<int64_t, int64_t> header_range(std::string_view start) {
 // An array of objects is a pickle whose state ends with a list of them. numpy.save() of a dict
 // gives one with no dimensions.
 Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
+  pickle.verify();
   const Value array = meaning(read_plain_pickle(pickle, document));
   const Values state =
       array.is(Kind::Object) ? sequence_of(array.object().state).value_or(Values()) : Values();
@@ -56,7 +57,7 @@ Array array_of(const Source &file, Document &document) {
   const std::string_view code = without_byte_order(header.code);
 
   if (code.starts_with('O'))
-    return {objects_in(Source(file.from(header_end).read()), shape, document)};
+    return {objects_in(document.with_random_access(file.from(header_end)), shape, document)};
   const tw_dtype dtype = dtype_of_numpy_code(code);
   if (dtype == TW_DTYPE_UNKNOWN) {
     // ml_dtypes' floats are saved as raw bytes, with nothing to say what they were.

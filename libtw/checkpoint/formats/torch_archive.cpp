@@ -40,7 +40,8 @@ std::pair<Value, bool> read_pickle(const Source &record, Document &document) {
   try {
     decoded = decode_pickle(record, document);
   } catch (const Error &) {
-    record.verify();  // a failed checksum is the better explanation
+    // A failed checksum is the better explanation. A record that was inflated has passed.
+    if (record.access() != Access::Sequential) record.verify();
     throw;
   }
   const bool verifies = decoded.long_text_bytes < std::max<int64_t>(record.size() / 2, 1 << 20);
