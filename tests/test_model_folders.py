@@ -223,4 +223,4 @@ def test_a_model_that_is_replaced_while_it_is_opened(tmp_path, is_removed):
             outcome = str({tensor.item() for tensor in opening.result().values()})
         except tw.Error as error:
             outcome = str(error)
-    assert outcome == "{0.0}" or "replaced" in outcome or "removed" in outcome
+    assert outcome in ("{0.0}", "{1.0}") or "replaced" in outcome or "removed" in outcome

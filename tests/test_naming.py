@@ -84,7 +84,7 @@ def test_a_training_checkpoint(save, container):
             {PurePosixPath("/a/b"): T, torch.float16: T, complex: T},
             ["/a/b", "torch.float16", "<class 'complex'>"],
         ),
-        ({"s": {T}, "f": frozenset([T])}, []),
+        ({"s": {T}, "f": frozenset([T]), "t": T}, ["t"]),
         (Pair(T, [T]), ["0", "1.0"]),
         (Attributes(a=T), ["a"]),
         (collections.defaultdict(list, a=collections.deque([T], 4)), ["a.0"]),

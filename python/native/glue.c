@@ -171,7 +171,11 @@ static PyObject *tensor_at(const tw_checkpoint *checkpoint, size_t index, PyObje
   tw_tensor *tensor;
   tw_error err;
   if (tw_checkpoint_tensor(checkpoint, index, &tensor, &err) != TW_OK) return raise_error(&err);
-  return new_handle(type, tensor);
+  PyObject *handle = new_handle(type, tensor);
+  /* A tw.Tensor refers to no object, and so is in no cycle. If the collector tracked a long list of
+   * them, it would soon go through every object of the process. */
+  if (handle && PyObject_GC_IsTracked(handle)) PyObject_GC_UnTrack(handle);
+  return handle;
 }
 
 static PyObject *list_of(PyObject *args,

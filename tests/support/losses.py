@@ -9,7 +9,7 @@ import tw
 
 def assert_loses(source, words):
     """Opening warns with these words, and the provider fails unless it is told to skip."""
-    with tw.open(source) as checkpoint:
+    with pytest.warns(UserWarning, match=words), tw.open(source) as checkpoint:
         assert any(words in warning for warning in checkpoint.warnings), checkpoint.warnings
     with pytest.raises(tw.Error):
         tw.ParamsProvider().load(source)
