@@ -73,7 +73,7 @@ def measure(case: str, count: int, path: Path, rounds: int) -> float:
         f"{their_peak / 1e6:>12.0f}{peak / their_peak:>7.1f}",
         flush=True,
     )
-    return seconds
+    return float(seconds)
 
 
 def main() -> None:
