@@ -11,21 +11,11 @@ import safetensors.torch
 import torch
 
 import tw
-from support.files import zip_of
+from support.files import saved, written, zip_of
 from support.losses import assert_loses, assert_loses_nothing
 from support.tensors import assert_holds
 
 TENSORS = {"b": torch.arange(40_000.0), "w": torch.ones(2, 3)}
-
-
-def written(write, *args, **options):
-    buffer = io.BytesIO()
-    write(buffer, *args, **options)
-    return buffer.getvalue()
-
-
-def saved(value, **options):
-    return written(lambda file: torch.save(value, file, **options))
 
 
 def under(prefix, tensors=TENSORS):

@@ -10,21 +10,11 @@ import pytest
 import torch
 
 import tw
-from support.files import records_of, zip_of
+from support.files import records_of, saved, written, zip_of
 from support.losses import assert_loses, assert_loses_nothing
 from support.tensors import assert_holds
 
 TENSORS = {"w": torch.ones(2)}
-
-
-def written(write, *args, **options):
-    buffer = io.BytesIO()
-    write(buffer, *args, **options)
-    return buffer.getvalue()
-
-
-def saved(value, **options):
-    return written(lambda file: torch.save(value, file, **options))
 
 
 def legacy(value):

@@ -29,19 +29,9 @@ from torch.testing._internal.two_tensor import TwoTensor
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from support import old_torchscript as old
-from support.files import first_container, records_of, zip_of
+from support.files import first_container, records_of, saved, written, zip_of
 from support.ranks import as_rank, one_rank_files, save_ranks, spread
 from support.tensors import quantized_tensors, sparse_tensors
-
-
-def written(write, *args, **options):
-    buffer = io.BytesIO()
-    write(buffer, *args, **options)
-    return buffer.getvalue()
-
-
-def saved(value, **options):
-    return written(lambda file: torch.save(value, file, **options))
 
 
 def without_checksums(content):

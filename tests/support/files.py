@@ -10,6 +10,16 @@ from collections import OrderedDict
 import torch
 
 
+def written(write, *args, **options):
+    buffer = io.BytesIO()
+    write(buffer, *args, **options)
+    return buffer.getvalue()
+
+
+def saved(value, **options):
+    return written(lambda file: torch.save(value, file, **options))
+
+
 def records_of(path):
     with zipfile.ZipFile(path) as archive:
         return {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
