@@ -116,3 +116,11 @@ def test_an_npz_with_other_members():
 def test_other_formats_are_named(start, words):
     with pytest.raises(tw.FormatError, match=words):
         tw.open(start + bytes(64))
+
+
+def test_records_before_an_empty_directory_are_not_an_empty_zip():
+    content = saved(TENSORS)
+    content = content[: content.index(b"PK\1\2")] + b"PK\5\6" + bytes(18)
+    with pytest.raises(tw.FormatError, match="directory"):
+        tw.open(content)
+    assert list(tw.open(content, salvage=True)) == ["w"]

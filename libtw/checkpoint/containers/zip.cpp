@@ -48,6 +48,7 @@ std::optional<Directory> directory_from(const Source &file, std::string_view tai
       directory.offset <= records_start && directory.size <= records_start - directory.offset;
   if (!fits || (directory.size > 0 && !has_mark(file, directory.offset, kDirectoryEntry)))
     return std::nullopt;
+  if (directory.size == 0 && has_mark(file, 0, kLocalHeader)) return std::nullopt;
   directory.unclaimed = records_start - directory.offset - directory.size + gap + end.rest().size();
   return directory;
 }
@@ -121,6 +122,7 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
                            "");
         if (after.seek(kLocalHeader)) {
           tail_ = after.rest();
+          document.inflate(kMaxComment);  // bounds the searches for the directories of many tails
         } else {
           document.warn(concat(directory->unclaimed, " bytes after the zip were ignored"));
         }
