@@ -112,6 +112,15 @@ def test_a_copy_that_keeps_the_time_is_noticed(path, write):
         assert_every_read_fails(checkpoint, CHANGED)
 
 
+def test_a_copy_that_keeps_the_time_and_brings_a_mode_gives_no_mixture(path, write):
+    before = path.stat()
+    with tw.open(path) as checkpoint:
+        checkpoint["a"].tobytes()
+        write(path, 2).chmod(0o600)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert_every_read_fails(checkpoint, CHANGED)
+
+
 @pytest.mark.parametrize("change", ["replace", "unlink", "move", "link", "chmod"])
 def test_the_old_values_read_after_the_name_or_the_mode_changes(path, write, change):
     other = path.with_name("other")
@@ -216,7 +225,7 @@ def test_more_shards_than_descriptors(tmp_path, monkeypatch, mmap):
     monkeypatch.chdir(tmp_path)
     with descriptor_limit(1024), tw.open(".", mmap=mmap) as checkpoint:
         monkeypatch.chdir("/")
-        assert open_descriptors() < 600
+        assert open_descriptors() < 400
         assert [tensor.item() for tensor in checkpoint.values()] == list(range(len(files)))
         if mmap is None:
             for number in (0, 4999):
@@ -236,6 +245,17 @@ def test_arrays_that_outlive_their_checkpoints_keep_no_descriptor(save):
         arrays.append(checkpoint["a"].numpy())
     assert open_descriptors() == before
     assert np.sum(arrays) == 4
+
+
+def test_more_open_files_than_descriptors(tmp_path):
+    path, tensors = tmp_path / "sample.safetensors", []
+    with descriptor_limit(256):
+        for i in range(300):
+            path.write_bytes(safetensors.numpy.save({"w": np.array([i])}))
+            tensors.append(tw.open(path)["w"])
+            path.unlink()
+        assert open_descriptors() < 140
+        assert [tensor.item() for tensor in tensors] == list(range(300))
 
 
 def test_running_out_of_descriptors_is_said(save, tmp_path):

@@ -95,12 +95,16 @@ Leaf Document::strided(View layout, int64_t offset, std::shared_ptr<Storage> sto
 Source Document::open_file(const std::string &path, os::File::Role role) {
   // A process may have only so many mappings, and a folder may have a file for each tensor.
   constexpr int64_t kSmallestMappedPart = 1 << 20;
+  constexpr int64_t kLargestKept = 1 << 20;
   using enum OpenSettings::Reading;
   const auto file = std::make_shared<os::File>(path, role);
   const bool map =
       reading_ == Mapped && (role == os::File::Role::Whole || file->size() >= kSmallestMappedPart);
   Source source = file->is_pipe() ? Source(file->drain(progress_)) : Source::of_file(file, map);
-  if (reading_ == AtOpen) source = Source(source.read());
+  // Memory does as well as a descriptor to keep a small file readable after it is unlinked.
+  const bool is_kept_in_memory = role == os::File::Role::Whole && !file->has_descriptor() &&
+                                 source.access() == Access::Random && source.size() <= kLargestKept;
+  if (reading_ == AtOpen || is_kept_in_memory) source = Source(source.read());
   if (source.access() == Access::Memory) file->close();
   files_.push_back(file);
   note_input(source.size());

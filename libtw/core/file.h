@@ -1,6 +1,7 @@
 // Reading a file as it was when it was opened.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
@@ -8,6 +9,7 @@
 #include <string>
 
 #include "core/bytes.h"
+#include "core/lock.h"
 
 namespace tw::os {
 
@@ -31,6 +33,7 @@ class File {
   const std::string &path() const { return path_; }
   int64_t size() const { return size_; }
   bool is_pipe() const { return is_pipe_; }
+  bool has_descriptor() const { return fd_ >= 0; }
 
   // Fills `into` from a range that lies within size().
   void read(int64_t offset, const Bytes &into) const;
@@ -51,7 +54,15 @@ class File {
  private:
   class Descriptor;
 
+  // The start of an earlier read.
+  struct Sample {
+    int64_t offset = 0;
+    uint32_t size = 0, crc = 0;
+  };
+
   void check_unchanged(int fd) const;
+  void keep_sample(int64_t offset, const Bytes &bytes) const;
+  bool samples_are_unchanged(int fd) const;
   [[noreturn]] void fail_changed(std::string_view how) const;
 
   const std::string path_;
@@ -64,6 +75,9 @@ class File {
   // inode's links, mode and owner at that time.
   mutable std::atomic<int64_t> changed_ = 0;
   mutable std::atomic<uint64_t> attributes_ = 0;
+  mutable ForkSafeLock mutex_;  // guards those below
+  mutable std::array<Sample, 8> samples_;
+  mutable size_t sample_count_ = 0;
 };
 
 }  // namespace tw::os

@@ -9,9 +9,11 @@
 #include <cerrno>
 #include <chrono>
 #include <ctime>
+#include <mutex>
 #include <thread>
 #include <utility>
 
+#include "core/crc32.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/os.h"
@@ -21,6 +23,7 @@ namespace tw::os {
 namespace {
 
 constexpr int64_t kSecond = 1'000'000'000;
+constexpr int64_t kSampleBytes = 256;
 
 int64_t nanoseconds(const timespec &time) {
   return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * kSecond + time.tv_nsec);
@@ -48,7 +51,7 @@ uint64_t attributes_of(const struct stat &status) {
 bool can_spare(int fd, File::Role role) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return static_cast<rlim_t>(fd) < limit.rlim_cur / 4 * (role == File::Role::Whole ? 3 : 2);
+  return static_cast<rlim_t>(fd) < limit.rlim_cur / 8 * (role == File::Role::Whole ? 4 : 3);
 }
 
 // A file's times advance in ticks of a few milliseconds, or of a second on some file systems. A
@@ -134,12 +137,32 @@ void File::check_unchanged(int fd) const {
   if (status.st_size != size_ || nanoseconds(status.st_mtim) != modified_) fail_changed(kRewritten);
 
   // A copy that keeps times, such as `cp -p`, shows only in the time of the inode's last change.
-  // So do a rename, a link and a new mode or owner, which leave traces of their own.
+  // So do a rename, a link and a new mode or owner, which leave traces of their own. Such a copy
+  // may bring a new mode with it, so what has been read must still be there too.
   const uint64_t known_attributes = attributes_;
   if (nanoseconds(status.st_ctim) == changed_) return;
-  if (attributes_of(status) == known_attributes && is_at_its_path()) fail_changed(kRewritten);
+  if (!samples_are_unchanged(fd)) fail_changed(kRewritten);
+  if (attributes_of(status) == known_attributes && is_at_its_path())
+    fail_changed(
+        "it was rewritten in place, or its attributes were set again, which looks the same");
   changed_ = nanoseconds(status.st_ctim);
   attributes_ = attributes_of(status);
+}
+
+void File::keep_sample(int64_t offset, const Bytes &bytes) const {
+  const std::string_view start = bytes.chars().substr(0, kSampleBytes);
+  const Sample sample{offset, static_cast<uint32_t>(start.size()), crc32_of(start)};
+  const std::lock_guard lock(mutex_);
+  samples_[sample_count_++ % samples_.size()] = sample;
+}
+
+bool File::samples_are_unchanged(int fd) const {
+  const std::lock_guard lock(mutex_);
+  return std::ranges::all_of(samples_, [&](const Sample &sample) {
+    char bytes[kSampleBytes];
+    return pread(fd, bytes, sample.size, sample.offset) == ssize_t{sample.size} &&
+           crc32_of({bytes, sample.size}) == sample.crc;
+  });
 }
 
 bool File::is_at_its_path() const {
@@ -161,6 +184,7 @@ void File::read(int64_t offset, const Bytes &into) const {
   check_unchanged(fd);
   if (error != 0) fail_with(error, "can't read the file");
   if (done < into.size) fail_changed("it was cut short");
+  keep_sample(offset, into);
 }
 
 Bytes File::drain(const std::function<void(int64_t)> &progress) const {
