@@ -263,3 +263,23 @@ def test_patterns_match_as_in_fnmatch(name, pieces):
     pattern = "".join(pieces)
     expected = pattern in name or fnmatch.fnmatchcase(name, pattern)
     assert is_selected(name, argparse.Namespace(include=[pattern], exclude=[])) == expected
+
+
+def test_a_tensor_that_rounds_to_zero_keeps_its_input(tmp_path, command):
+    path = tmp_path / "adam.pt"
+    torch.save({"exp_avg": W * 1e-3, "exp_avg_sq": W * 1e-9}, path)
+    before = path.read_bytes()
+    assert "most of exp_avg_sq" in command("convert", path, path, "--dtype", "fp16", status=2)
+    assert path.read_bytes() == before
+    assert "exp_avg_sq" in command("convert", path, tmp_path / "half.pt", "--dtype", "fp16")
+
+
+def test_converting_in_place_spares_the_shards_beside_the_input(tmp_path, command):
+    path = tmp_path / "model.safetensors"
+    tw.save(path, TENSORS, max_shard_bytes=30)
+    safetensors.torch.save_file({"other": W}, path)
+    names = sorted(tmp_path.iterdir())
+    assert "sharded model" in command("convert", path, path, "--dtype", "fp16", status=2)
+    assert sorted(tmp_path.iterdir()) == names
+    torch.save(TENSORS, tmp_path / "new.pt")
+    assert "and its shards" in command("convert", tmp_path / "new.pt", path)

@@ -258,10 +258,10 @@ def test_a_shard_of_another_index_is_not_overwritten(tmp_path):
     assert contents(tmp_path) == old
 
 
-def test_the_index_of_a_variant_is_replaced_under_its_name(tmp_path):
+def test_the_index_of_a_variant_has_the_name_that_transformers_reads(tmp_path):
     save_model(path := tmp_path / "model.fp16.safetensors", 1, 2)
     index = tmp_path / "model.safetensors.index.fp16.json"
-    (tmp_path / "model.fp16.safetensors.index.json").rename(index)
+    assert read_with_tw(index) == 1
     save_model(path, 2, 2)
     assert (read_with_tw(index), len(contents(tmp_path))) == (2, 3)
 

@@ -48,10 +48,17 @@ class Conversion {
     const tw_value &value = nested ? *nested : flat_value(shard_of);
     note_changed_kinds();
 
+    OldFiles replaced;
+    save_.approve_erasure = [&](std::string_view name) {
+      check_input_survives(input_, replaced, {concat("rounded most of ", name, " to zero")});
+    };
     save_.approve = [&](const OldFiles &old_files) {
+      replaced = old_files;
       check_input_survives(input_, old_files, notes_.losses);
       if (shard_of.size() > 1 && shard_of.back() > 0 && os::is_taken(old_files.single))
         notes_.add(Change, concat("replaced ", shown(path_), " with shards"));
+      if (!old_files.index.empty() && (shard_of.empty() || shard_of.back() == 0))
+        notes_.add(Change, concat("removed ", shown(old_files.index), " and its shards"));
     };
     const Saved saved = save(path_, value, save_);
     notes_.add_tensors(Change, "rounded tiny values to zero in ", saved.zeroed);

@@ -70,14 +70,14 @@ bool RangeCheck::is_needed(tw_dtype from, tw_dtype to) {
   return from != to && !widens;
 }
 
-bool RangeCheck::operator()(std::string_view name, const View &before, const View &after) {
+int64_t RangeCheck::operator()(std::string_view name, const View &before, const View &after) {
   return before.dtype == TW_FLOAT64 ? compare<double>(name, before, after, TW_FLOAT64)
                                     : compare<float>(name, before, after, TW_FLOAT32);
 }
 
 template <class Wide>
-bool RangeCheck::compare(std::string_view name, const View &before, const View &after,
-                         tw_dtype wide) {
+int64_t RangeCheck::compare(std::string_view name, const View &before, const View &after,
+                            tw_dtype wide) {
   const int64_t size = before.count() * int64_t{sizeof(Wide)};
   if (scratch_.size < 2 * size) scratch_ = allocate(2 * size);
   const auto widened = [&](const View &view, int64_t place) {
@@ -97,7 +97,7 @@ bool RangeCheck::compare(std::string_view name, const View &before, const View &
   int outside = 0, zeroed = 0;
   for (int64_t i = 0, count = before.count(); i < count; ++i) {
     outside |= is_outside(i);
-    zeroed |= (old_values[i] != 0) & (new_values[i] == 0);
+    zeroed += (old_values[i] != 0) & (new_values[i] == 0);
   }
   if (!outside) return zeroed;
 

@@ -21,12 +21,12 @@ class RangeCheck {
   static bool is_needed(tw_dtype from, tw_dtype to);
 
   // Throws, naming the tensor, if an element of `before` is outside the range of `after`'s dtype.
-  // Returns whether any element was rounded to zero.
-  bool operator()(std::string_view name, const View &before, const View &after);
+  // Returns how many elements were rounded to zero.
+  int64_t operator()(std::string_view name, const View &before, const View &after);
 
  private:
   template <class Wide>
-  bool compare(std::string_view name, const View &before, const View &after, tw_dtype wide);
+  int64_t compare(std::string_view name, const View &before, const View &after, tw_dtype wide);
 
   Bytes scratch_;
 };

@@ -92,6 +92,11 @@ void check_input_survives(const Checkpoint &input, const OldFiles &old_files, Na
     fail(TW_ERR_ARGUMENT,
          "the input is only one shard of the model that this would replace; write to another path");
   }
+  if (!is_sharded && !old_files.index.empty()) {
+    fail(TW_ERR_ARGUMENT, "this would also replace the sharded model beside the input, ",
+         quote(old_files.index.substr(old_files.index.rfind('/') + 1)),
+         "; remove the stale one of the two, or write to another path");
+  }
   for (const Warning &warning : input.warnings()) losses.push_back(warning.text);
   if (losses.empty() && is_sharded) {
     add_lost_parts_of_shards(input, old_files.index, losses);

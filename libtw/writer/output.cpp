@@ -56,23 +56,27 @@ void Output::write(std::string_view bytes, uint32_t *crc) {
 }
 
 void Output::write(const Outgoing &tensor, uint32_t *crc) {
-  tensor.tensor.read_in_order([&](const View &piece) { write_elements(tensor, piece, crc); });
+  int64_t zeroed = 0;
+  tensor.tensor.read_in_order(
+      [&](const View &piece) { zeroed += write_elements(tensor, piece, crc); });
+  if (zeroed > 0) zeroed_.emplace_back(tensor.name);
+  if (zeroed > tensor.tensor.layout().count() / 2 && settings_.approve_erasure)
+    settings_.approve_erasure(tensor.name);
 }
 
-void Output::write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc) {
+int64_t Output::write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc) {
   const int64_t size = elements.count() * info(tensor.dtype).size;
   if (size > buffer_.size - used_) flush();
   const Bytes bytes = buffer_.slice(used_, size);
   const View converted = c_order_view(bytes.data, tensor.dtype, elements.shape);
   copy(elements, converted);
-  if (RangeCheck::is_needed(elements.dtype, tensor.dtype) &&
-      check_range_(tensor.name, elements, converted) &&
-      (zeroed_.empty() || zeroed_.back() != tensor.name)) {
-    zeroed_.push_back(tensor.name);
-  }
+  const int64_t zeroed = RangeCheck::is_needed(elements.dtype, tensor.dtype)
+                             ? check_range_(tensor.name, elements, converted)
+                             : 0;
   if (crc) *crc = crc32_of(bytes.chars(), *crc);
   used_ += size;
   written_ += size;
+  return zeroed;
 }
 
 void Output::patch(int64_t offset, std::string_view bytes) {

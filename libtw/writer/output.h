@@ -65,7 +65,8 @@ class Output {
   const std::vector<std::string> &zeroed() const { return zeroed_; }
 
  private:
-  void write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc);
+  // Returns how many of them were rounded to zero.
+  int64_t write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc);
   void flush();
 
   const SaveSettings &settings_;

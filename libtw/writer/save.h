@@ -21,6 +21,8 @@ struct SaveSettings {
   std::function<void(int64_t done, int64_t total)> progress{};
   // Is called before anything is written, and may throw to keep the old files.
   std::function<void(const OldFiles &)> approve{};
+  // Is called, and may throw likewise, when conversion rounds most of a tensor's elements to zero.
+  std::function<void(std::string_view name)> approve_erasure{};
 };
 
 struct Saved {

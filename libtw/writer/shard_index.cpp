@@ -47,7 +47,8 @@ std::string index_name(const std::string &folder, std::string_view name) {
   if (variant.empty() || os::file_info(folder + usual)) return usual;
   // transformers calls the index of model.fp16.bin model.bin.index.fp16.json.
   const std::string of_variant = concat(model, extension, ".index", variant, ".json");
-  return os::file_info(folder + of_variant) ? of_variant : usual;
+  const bool is_hugging_face = model == "model" || model.ends_with("pytorch_model");
+  return is_hugging_face || os::file_info(folder + of_variant) ? of_variant : usual;
 }
 
 bool is_shard_name(std::string_view name) {
