@@ -304,7 +304,10 @@ enum {
   TW_OPEN_SALVAGE = 2,
   /* Map the file, and use elements where they lie, without comparing them with its checksums. If
    * the file is then rewritten in place or cut, the process gets the new bytes or SIGBUS. */
-  TW_OPEN_MMAP = 4
+  TW_OPEN_MMAP = 4,
+  /* Open a file for its other values even if it has weights and none of them can be listed. Without
+   * this, such a file is TW_ERR_UNSUPPORTED. */
+  TW_OPEN_ALLOW_EMPTY = 8
 };
 
 typedef struct tw_open_options {

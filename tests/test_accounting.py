@@ -1,5 +1,7 @@
 """Each storage or array in a file is reachable by a name, or is reported."""
 
+import io
+import lzma
 import pickle
 import warnings
 from collections import OrderedDict
@@ -96,6 +98,8 @@ def test_a_loss_with_no_tensor_beside_it_is_an_error():
     content = pickle.dumps({"version": 1}) + pickle.dumps({"w": np.ones(3)})
     with pytest.raises(tw.UnsupportedError, match="none of its tensors can be read"):
         tw.open(content)
+    with pytest.warns(UserWarning, match="only the first"):
+        assert tw.load(content) == {"version": 1}
 
 
 def test_the_provider_passes_other_warnings_on(save):
@@ -104,3 +108,21 @@ def test_the_provider_passes_other_warnings_on(save):
     with pytest.warns(UserWarning, match="7 bytes"):
         params.load(content)
     assert list(params) == ["w"]
+
+
+def test_an_earlier_save_in_the_same_file_is_a_loss():
+    file = io.BytesIO()
+    np.savez(file, first=np.ones(2))
+    np.savez(file, second=np.ones(2))
+    with pytest.raises(tw.UnsupportedError, match="only the last save"):
+        tw.ParamsProvider().load(file.getvalue())
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [(np.ones(3).astype(object), "array of objects"), (lzma.compress(bytes(range(200))), "xz")],
+    ids=["objects", "xz"],
+)
+def test_what_may_hide_numbers_is_mentioned(value, words, protocol):
+    assert words in tw.open(pickle.dumps({"x": value}, protocol)).warnings[0]

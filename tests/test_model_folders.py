@@ -224,3 +224,25 @@ def test_a_model_that_is_replaced_while_it_is_opened(tmp_path, is_removed):
         except tw.Error as error:
             outcome = str(error)
     assert outcome in ("{0.0}", "{1.0}") or "replaced" in outcome or "removed" in outcome
+
+
+@pytest.mark.parametrize("name", ["model-00001-of-00002.safetensors", "non_lora_trainables.bin"])
+def test_weights_beside_an_adapter_are_a_loss(tmp_path, name):
+    write(tmp_path / "adapter_model.safetensors", MODEL)
+    write(tmp_path / name, OTHER)
+    with pytest.raises(tw.UnsupportedError, match=f"{name}' was not read"):
+        tw.ParamsProvider().load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["model.vision.safetensors", "model-1-of-2.safetensors", "ema.pkl", "best.pth.tar"]
+)
+def test_other_weights_beside_a_model_are_mentioned(tmp_path, name):
+    write(tmp_path / "model.safetensors", MODEL)
+    write(tmp_path / name, OTHER)
+    assert name in warnings_of(tmp_path)
+
+
+def test_a_lone_file_of_a_less_usual_name(tmp_path):
+    write(tmp_path / "model.pth.tar", MODEL)
+    assert_holds(tmp_path, MODEL)

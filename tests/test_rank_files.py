@@ -342,3 +342,9 @@ def test_deepspeed_is_named(tmp_path, stage):
             else:
                 with pytest.raises(tw.Error, match=r"DeepSpeed.*zero_to_fp32\.py"):
                     opened[name].numpy()
+
+
+def test_ranks_at_different_steps_are_two_saves(tmp_path):
+    save_ranks(tmp_path, (2,), lambda mesh: rows(mesh) | {"step": 7 + mesh.get_rank()})
+    with pytest.raises(tw.FormatError, match="two saves: rank 0 is at step 7, and rank 1 at 8"):
+        tw.open(tmp_path)

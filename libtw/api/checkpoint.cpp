@@ -15,7 +15,8 @@ const Checkpoint &unwrap(const tw_checkpoint *handle) {
 
 tw_open_options read_open_options(const tw_open_options *given) {
   const tw_open_options options = read_options(given);
-  check_flags(options.flags, TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE | TW_OPEN_MMAP);
+  check_flags(options.flags,
+              TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE | TW_OPEN_MMAP | TW_OPEN_ALLOW_EMPTY);
   if ((options.flags & TW_OPEN_NO_MMAP) && (options.flags & TW_OPEN_MMAP))
     fail(TW_ERR_ARGUMENT, "the options ask both to map the file and not to");
   return options;
@@ -40,7 +41,8 @@ OpenSettings settings_of(const tw_open_options &options) {
                         .reading = options.flags & TW_OPEN_MMAP      ? Mapped
                                    : options.flags & TW_OPEN_NO_MMAP ? AtOpen
                                                                      : OnUse,
-                        .salvage = (options.flags & TW_OPEN_SALVAGE) != 0};
+                        .salvage = (options.flags & TW_OPEN_SALVAGE) != 0,
+                        .allow_empty = (options.flags & TW_OPEN_ALLOW_EMPTY) != 0};
   if (options.progress) {
     settings.progress = [progress = options.progress, context = options.context](int64_t done) {
       call_back("the progress callback",

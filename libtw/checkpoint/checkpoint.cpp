@@ -21,10 +21,12 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
     : document_(settings), read_only_(read_only) {
   labels_->file = file_label(name);
   const auto open = [&] {
+    // A loss inside a value of bytes doesn't count, since the value itself is whole.
+    bool format_has_loss = false;
     try {
       const Content content = read(document_);
       document_.format = content.format;
-      format_has_loss_ = document_.first_loss() != nullptr;
+      format_has_loss = document_.first_loss() != nullptr;
       document_.root = open_embedded_files(content.root, document_);
     } catch (const Error &error) {
       // A shape that core refuses came from the file, not from the caller.
@@ -32,6 +34,8 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
       throw;
     }
     index_tensors();
+    if (format_has_loss && count() == 0 && !settings.salvage && !settings.allow_empty)
+      fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", document_.first_loss()->text);
     for (const Value global : document_.heap.globals())
       globals_.insert(qualified_name(global.global()));
   };
@@ -64,8 +68,8 @@ void Checkpoint::index_tensors() {
   }
 }
 
-// A file with weights never opens as empty. If no tensor has a name, those without one are listed
-// by where they lie, and if there are none of those either, a loss is an error.
+// A file with weights never opens as empty: if no tensor has a name, those without one are listed
+// by where they lie.
 void Checkpoint::account_for_unnamed(Named &named) {
   const std::vector<Value> by_rule = named.values;
   find_unnamed(document_, by_rule, [&](Value tensor, const std::string &place) {
@@ -80,9 +84,6 @@ void Checkpoint::account_for_unnamed(Named &named) {
                           "attributes have no names"),
                    TW_WARNING_UNNAMED);
   });
-  if (format_has_loss_ && named.values.empty() && !document_.salvage) {
-    fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", document_.first_loss()->text);
-  }
 }
 
 void Checkpoint::check_whole() const {

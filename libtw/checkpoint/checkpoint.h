@@ -72,8 +72,6 @@ class Checkpoint {
 
   Document document_;
   const bool read_only_;
-  // A loss inside a value of bytes doesn't count, since the value itself is whole.
-  bool format_has_loss_ = false;
   std::optional<Naming> naming_;
   std::shared_ptr<Labels> labels_ = std::make_shared<Labels>();
   std::vector<Value> tensors_;

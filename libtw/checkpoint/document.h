@@ -64,6 +64,7 @@ struct OpenSettings {
   Limits limits;
   Reading reading = Reading::OnUse;
   bool salvage = false;
+  bool allow_empty = false;
   // While the file is being opened, this is told how much has come through a pipe.
   std::function<void(int64_t)> progress{};
 };

@@ -1,6 +1,7 @@
 #include "checkpoint/ranks.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <deque>
 #include <map>
@@ -8,6 +9,7 @@
 #include "checkpoint/key_text.h"
 #include "checkpoint/name_table.h"
 #include "checkpoint/pieces.h"
+#include "checkpoint/values.h"
 #include "core/text.h"
 
 namespace tw {
@@ -52,6 +54,7 @@ class Merger {
   explicit Merger(Document &document) : document_(document), heap_(document.heap) {}
 
   Value merge(Versions roots) {
+    if (!document_.salvage) check_progress(roots);
     Value root;
     later(root, std::move(roots), {Kind::String, "value"});
     for (; !unfilled_.empty(); unfilled_.pop_front()) {
@@ -79,6 +82,20 @@ class Merger {
     Versions versions;
     Value key;  // the nearest one above, for messages
   };
+
+  // A job that is killed while it saves leaves some ranks' files from the save before.
+  static void check_progress(const Versions &roots) {
+    for (const char *counter : std::array{"step", "global_step", "epoch", "iteration"}) {
+      const Value first = roots.empty() ? Value() : lookup(roots[0].value, counter);
+      for (const auto &[rank, root] : roots) {
+        const Value own = lookup(root, counter);
+        if (!first.is(Kind::Int) || !own.is(Kind::Int) || own.integer() == first.integer())
+          continue;
+        fail_two_saves(concat("rank 0 is at ", counter, " ", first.integer(), ", and rank ", rank,
+                              " at ", own.integer()));
+      }
+    }
+  }
 
   void later(Value &slot, Versions versions, Value key) {
     heap_.budget().spend(kStepBytes * std::ssize(versions));

@@ -1,5 +1,6 @@
 // NumPy's arrays and scalars, whose data lies in the pickle itself.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "checkpoint/decode.h"
@@ -117,6 +118,15 @@ Value array_of_fields(const Call &call, Values fields, const ArrayType &type, Va
                         fields[2].integer() != 0);
 }
 
+// pandas marks a missing string with NaN.
+bool starts_with_numbers(Value objects) {
+  constexpr size_t kMaxSearched = 64;
+  const Values items = sequence_of(objects).value_or(Values());
+  return std::ranges::any_of(items.first(std::min(items.size(), kMaxSearched)), [](Value item) {
+    return meaning(item).is(Kind::Float) && !std::isnan(meaning(item).real());
+  });
+}
+
 Value reconstruct(const Call &call) {
   const Values fields = array_fields(call.interpreter, call.object.state);
   if (fields.empty()) {
@@ -128,6 +138,10 @@ Value reconstruct(const Call &call) {
     return opaque(call);
   }
   const ArrayType type = array_type(fields[1]);
+  if (type.code.starts_with('O') && starts_with_numbers(fields[3])) {
+    call.interpreter.document.warn(
+        "a NumPy array of objects is no tensor, though it holds numbers; save it as floats");
+  }
   if (!type.is_numeric()) return not_a_tensor(call, fields[1]);
   const Values state = sequence_of(call.object.state).value_or(Values());
   if (state.size() != 5) call.interpreter.document.set_aside(call.object.state);

@@ -236,18 +236,27 @@ def open(
 
     Numeric values in the file that get no name are each the subject of a warning.
     """
-    checkpoint = open_quietly(source, mmap=mmap, salvage=salvage, **limits)
+    checkpoint = open_quietly(source, mmap=mmap, salvage=salvage, allow_empty=False, **limits)
     if lib.tw_checkpoint_warning(checkpoint._handle, 0):
         checkpoint._warn(checkpoint._warnings_of(lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED))
     return checkpoint
 
 
 def open_quietly(
-    source: Source, *, mmap: bool | None = None, salvage: bool = False, **limits: Unpack[Limits]
+    source: Source,
+    *,
+    mmap: bool | None = None,
+    salvage: bool = False,
+    allow_empty: bool = True,
+    **limits: Unpack[Limits],
 ) -> Checkpoint:
-    """As ``open``, for a caller that passes the checkpoint's warnings on in its own way."""
+    """As ``open``, for a caller that passes the checkpoint's warnings on in its own way.
+
+    ``allow_empty`` opens a file even if it has weights and none of them can be listed.
+    """
     flags = _READING[mmap if mmap is None else bool(mmap)]
     flags |= lib.TW_OPEN_SALVAGE if salvage else 0
+    flags |= lib.TW_OPEN_ALLOW_EMPTY if allow_empty else 0
     fields = {name: _limit(name, value) for name, value in limits.items()}
     if not isinstance(source, _PATHS):
         return _open_memory(source, options("tw_open_options", flags=flags, **fields))

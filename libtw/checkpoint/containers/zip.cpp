@@ -117,6 +117,10 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
   Zip(const Source &file, Document &document) : records_area_(file) {
     if (const std::optional<Directory> directory = find_directory(file)) {
       read_directory(file, *directory);
+      if (first_record_ > 0 && has_mark(file, 0, kLocalHeader)) {
+        document.report_loss(concat("only the last save in the file was read, and the ",
+                                    first_record_, " bytes before it were ignored"));
+      }
       if (directory->unclaimed > 0) {
         SourceCursor after(file.from(static_cast<int64_t>(directory->offset + directory->size)),
                            "");
@@ -212,12 +216,14 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
         (record.method == kStored && record.size > record.stored_size)) {
       fail_damaged("the zip record ", quote(name), " lies outside the bounds of the file");
     }
+    first_record_ = std::min(first_record_, record.header_offset);
     // A tool that updates a zip may append the new record and leave the old one.
     const auto [index, added] = names_.insert(name);
     (added ? entries_.emplace_back() : entries_[index]) = record;
   }
 
   Source records_area_;
+  int64_t first_record_ = INT64_MAX;
   std::vector<ZipEntry> entries_;
   std::vector<ZipRecord> records_;
 };

@@ -29,15 +29,19 @@ Value bytes_in(Value value) {
   return !items.empty() && meaning(items[0]).is_bytes() ? meaning(items[0]) : Value();
 }
 
+bool starts_a_file(std::string_view start) {
+  return may_be_checkpoint(start) || unread_compressor(start);
+}
+
 bool may_be_a_file(Value bytes) {
-  if (!bytes.long_text()) return may_be_checkpoint(bytes.text().substr(0, kSniffedBytes));
+  if (!bytes.long_text()) return starts_a_file(bytes.text().substr(0, kSniffedBytes));
   const Source &source = bytes.long_text()->source;
-  if (!bytes.is(Kind::Latin1)) return may_be_checkpoint(source.peek(kSniffedBytes).chars());
+  if (!bytes.is(Kind::Latin1)) return starts_a_file(source.peek(kSniffedBytes).chars());
   const Bytes front = source.peek(2 * kSniffedBytes);
   const bool splits_a_character = static_cast<unsigned char>(front.chars().back()) >= 0xC0;
   const std::optional<Bytes> start =
       pickle::decode_latin1(front.chars().substr(0, front.chars().size() - splits_a_character));
-  return start && may_be_checkpoint(start->chars());
+  return start && starts_a_file(start->chars());
 }
 
 // Visits each container once. The bytes of arrays and storages are never met, since the walk goes
@@ -98,6 +102,12 @@ class Finder {
   Value open(Value bytes) {
     const std::optional<Source> file = pickle::bytes_of(bytes, document_.heap);
     if (!file) return {};
+    if (const char *method = unread_compressor(file->peek(kSniffedBytes).chars())) {
+      document_.warn(
+          concat("a value is compressed with ", method,
+                 ", and was not searched for tensors; unpack it, and open it by itself"));
+      return {};
+    }
     if (document_.parts_to_search) {
       document_.parts_to_search->push_back(*file);
       return {};

@@ -46,6 +46,13 @@ bool is_checkpoint_name(std::string_view name) {
          std::ranges::any_of(kExtensions, [&](auto ending) { return name.ends_with(ending); });
 }
 
+bool may_be_checkpoint_name(std::string_view name) {
+  constexpr std::array kExtensions{".pth.tar", ".pt.tar", ".ptl", ".pkl",
+                                   ".pickle",  ".joblib", ".npy"};
+  return is_checkpoint_name(name) ||
+         std::ranges::any_of(kExtensions, [&](auto ending) { return name.ends_with(ending); });
+}
+
 bool is_index_name(std::string_view name) {
   if (!name.ends_with(".json")) return false;
   return name.ends_with(".index.json") || name.find(".safetensors.index.") != name.npos ||

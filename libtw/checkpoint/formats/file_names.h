@@ -27,6 +27,8 @@ struct Folder {
 
 // Whether the extension is one that checkpoints have.
 bool is_checkpoint_name(std::string_view name);
+// The same, or a name that files of other kinds have too, such as "scaler.pkl".
+bool may_be_checkpoint_name(std::string_view name);
 
 // As in "model.safetensors.index.json" and "model.safetensors.index.fp16.json".
 bool is_index_name(std::string_view name);

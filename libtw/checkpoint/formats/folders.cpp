@@ -167,6 +167,11 @@ Content read_folder(const Folder &folder, Document &document) {
     return os::file_info(folder.path + name + "/data.pkl").has_value();
   });
   if (unzipped.size() == 1) return read_unzipped(folder.path + unzipped[0], document);
+  if (const Names others = folder.where(may_be_checkpoint_name);
+      others.size() == 1 && unzipped.empty() && folder.where(is_chunk_file_name).empty() &&
+      model_subfolders(folder).empty()) {
+    return read_chosen(folder, others[0], document);
+  }
   refuse_folder(folder, !unzipped.empty());
 }
 

@@ -105,6 +105,8 @@ std::string verdict_on(std::string_view start) {
 
 }  // namespace
 
+const char *unread_compressor(std::string_view start) { return match(kCompressors, start); }
+
 const char *verdict_on_foreign_model(std::string_view start) {
   if (const char *verdict = match(kModels, start)) return verdict;
   if (is_lua_torch(start)) {

@@ -69,6 +69,9 @@ Source open_indexed_file(const std::string &folder, std::string_view name, Docum
 // What another framework's model is and what reads it, or null for any other file.
 const char *verdict_on_foreign_model(std::string_view start);
 
+// The name of the method that a file is compressed by, if libtw doesn't read that, and else null.
+const char *unread_compressor(std::string_view start);
+
 // Says what a file that is no checkpoint seems to be, and what to do about it.
 [[noreturn]] void refuse_foreign_file(std::string_view start);
 

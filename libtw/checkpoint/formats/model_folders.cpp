@@ -90,6 +90,14 @@ std::optional<std::string> configured_file(const Folder &folder, const Limits &l
   return std::string(name.text());
 }
 
+// Whether `file` holds the model of `chosen` in another format or precision.
+bool is_another_form(const ModelFile &file, const ModelFile &chosen) {
+  constexpr std::string_view kPrecisions[] = {"", ".fp16", ".bf16", ".fp32", ".fp8"};
+  if (file.convention->library != chosen.convention->library) return false;
+  if (file.variant == chosen.variant) return file.convention != chosen.convention;
+  return std::ranges::count(kPrecisions, file.variant) > 0;
+}
+
 void report_subfolders(const Folder &folder, std::string_view chosen, Document &document) {
   // These two list the parts of a diffusers pipeline and of a sentence-transformers model.
   const bool has_parts = folder.has("model_index.json") || folder.has("modules.json");
@@ -144,17 +152,24 @@ void report_other_weights(const Folder &folder, std::string_view chosen, Documen
   std::set<std::string_view> read;
   for (const auto &file : document.files())
     read.insert(std::string_view(file->path()).substr(file->path().rfind('/') + 1));
-  const auto library_of = [](std::string_view name) {
-    const std::optional<ModelFile> file = model_file(name);
-    return file ? std::optional(file->convention->library) : std::nullopt;
+  const std::optional<ModelFile> own = model_file(chosen);
+  const auto is_adapter = [](const std::optional<ModelFile> &file) {
+    return file && file->convention->library == Library::Peft;
   };
-  const std::optional<Library> library = library_of(chosen);
 
   Names adapters, others;
-  for (const std::string &name : folder.where(is_checkpoint_name)) {
+  for (const std::string &name : folder.where(may_be_checkpoint_name)) {
     if (read.contains(name) || is_trainer_state_name(name)) continue;
-    const std::optional<Library> owner = library_of(name);
-    if (!owner || owner != library) (owner == Library::Peft ? adapters : others).push_back(name);
+    const std::optional<ModelFile> file = model_file(name);
+    if (own && file && is_another_form(*file, *own)) continue;
+    (is_adapter(file) ? adapters : others).push_back(name);
+  }
+  // Beside an adapter lie its base model, or the layers that were trained in full.
+  if (const auto more = std::ranges::find_if(others, is_checkpoint_name);
+      is_adapter(own) && more != others.end()) {
+    document.report_loss(concat(quote(*more), " was not read, but only the adapter ", quote(chosen),
+                                "; give the path of each"));
+    others.erase(more);
   }
   if (!adapters.empty()) {
     document.report_loss(concat("the adapter ", quote(adapters[0]), " was not read, but only ",

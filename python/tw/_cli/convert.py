@@ -101,7 +101,9 @@ def _convert(
 
 
 def run(args: argparse.Namespace) -> int:
-    with options.open_checkpoint(args.source, args, args.salvage) as checkpoint:
+    with options.open_checkpoint(
+        args.source, args, salvage=args.salvage, allow_empty=args.skip_unreadable
+    ) as checkpoint:
         with progress_towards("writing") as show:
             report = _convert(checkpoint, args, show)
         for index in range(report.note_count):

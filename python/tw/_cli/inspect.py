@@ -66,7 +66,7 @@ class Report:
 
 
 def run(args: argparse.Namespace) -> int:
-    with options.open_checkpoint(args.file, args) as checkpoint:
+    with options.open_checkpoint(args.file, args, allow_empty=True) as checkpoint:
         report = Report(checkpoint, args)
     if args.json:
         _print_json(report)

@@ -48,8 +48,10 @@ def add_common(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_checkpoint(path: str, args: argparse.Namespace, salvage: bool = False) -> tw.Checkpoint:
-    return open_quietly(path, salvage=salvage, **dict(args.limit))
+def open_checkpoint(
+    path: str, args: argparse.Namespace, *, salvage: bool = False, allow_empty: bool = False
+) -> tw.Checkpoint:
+    return open_quietly(path, salvage=salvage, allow_empty=allow_empty, **dict(args.limit))
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
