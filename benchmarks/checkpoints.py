@@ -74,6 +74,20 @@ def python(program: str, *args: object) -> float:
     return float(subprocess.run(command, check=True, capture_output=True).stdout)
 
 
+def print_cost_of_a_slice(path: Path) -> None:
+    def bytes_read() -> int:
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    with tw.open(path) as checkpoint:
+        table = checkpoint["wte.weight"]
+        before = bytes_read()
+        rows = table[1000:1100].contiguous()
+        read = bytes_read() - before
+    print(
+        f"copying {rows.nbytes:,} bytes of a safetensors tensor of {table.nbytes:,} reads {read:,}"
+    )
+
+
 def compare(
     what: str,
     ours: Callable[[], object],
@@ -145,6 +159,7 @@ def main() -> None:
         print(
             f"\nopening GPT-2 adds {python(RESIDENT_GROWTH, gpt2) / 1e6:.1f} MB of resident memory"
         )
+        print_cost_of_a_slice(Path(hf_hub_download("openai-community/gpt2", "model.safetensors")))
 
 
 if __name__ == "__main__":

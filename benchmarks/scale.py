@@ -20,7 +20,7 @@ CASES = {"bytes": [(2, 120_000_000), (2, 1_200_000_000)], "tensors": [(10_000, 3
 
 
 def anonymous_bytes(pid: int) -> int:
-    """A process's own memory, which leaves out the page cache that it maps."""
+    """A process's own memory, which leaves out the libraries that it maps."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return sum(1024 * int(line.split()[1]) for line in lines if line.startswith("RssAnon"))
 
