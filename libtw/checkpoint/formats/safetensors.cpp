@@ -6,6 +6,7 @@
 
 #include "checkpoint/cursor.h"
 #include "checkpoint/dtype_codes.h"
+#include "checkpoint/formats/unread.h"
 #include "checkpoint/json.h"
 #include "checkpoint/source_cursor.h"
 #include "checkpoint/values.h"
@@ -98,6 +99,12 @@ SafetensorsFile parse_safetensors(const Source &file, Document &document) {
     if (begin < std::exchange(reached, end))
       fail_damaged("the bytes of two of its tensors overlap");
     unused -= end - begin;
+  }
+  if (const Source tail = data.from(reached);
+      tail.size() > 0 && !document.salvage &&
+      looks_like_checkpoint(tail.peek(kSniffedBytes).chars())) {
+    report_tail(tail, document);
+    unused -= tail.size();
   }
   if (unused > 0 && !document.salvage)
     document.warn(concat(unused, " bytes belong to no tensor, and were ignored"));
