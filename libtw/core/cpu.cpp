@@ -39,6 +39,7 @@ CpuFeatures find_features() {
   __cpuid_count(7, 1, eax, ebx, ecx, edx);
   add(kAvxVnni, eax & 1 << 4);
   __cpuid_count(7, 0, eax, ebx, ecx, edx);
+  add(kWideCarryless, ecx & 1 << 10);
   constexpr unsigned kAmxBits = 1 << 22 | 1 << 24 | 1 << 25;  // bfloat16, the tiles and int8
   add(kAmx, (edx & kAmxBits) == kAmxBits);
   add(kAvx512, __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&

@@ -16,6 +16,7 @@ enum CpuFeature : CpuFeatures {
   kAmx = 1 << 5,  // for bfloat16 and int8
   kNeonDot = 1 << 6,
   kNeonBf16 = 1 << 7,
+  kWideCarryless = 1 << 8,  // VPCLMULQDQ
 };
 
 // Whether the processor has all of these, and the operating system saves their registers.

@@ -2,6 +2,7 @@
 
 #include <zlib.h>
 
+#include <cstring>
 #include <vector>
 
 #include "core/arithmetic.h"
@@ -33,29 +34,49 @@ constexpr int64_t remainder_of_power(int power) {
   return int64_t{bits} << 1;
 }
 
-// Several times as fast as zlib's tables. Carry-less products carry each 16 bytes forward onto
-// those a block later, which leaves the checksum as it is, until one block is left for zlib to
-// finish.
-[[gnu::target("pclmul")]] uint32_t by_folding(std::string_view bytes, uint32_t before) {
-  constexpr int kLanes = 8;
-  constexpr size_t kBlock = 16 * kLanes;
-  if (bytes.size() < 2 * kBlock) return with_zlib(bytes, before);
-  constexpr int64_t kLow = remainder_of_power(8 * kBlock + 32),
-                    kHigh = remainder_of_power(8 * kBlock - 32);
+// Carry-less products carry each 16 bytes forward onto those a block later, which leaves the
+// checksum as it is. Each of the two functions folds `blocks` onto the one block at `folded`.
+constexpr size_t kBlock = 128;
+constexpr int64_t kLow = remainder_of_power(8 * kBlock + 32),
+                  kHigh = remainder_of_power(8 * kBlock - 32);
+
+[[gnu::target("pclmul")]] void fold(char *folded, std::string_view blocks) {
   const __m128i factors = _mm_set_epi64x(kHigh, kLow);
-  const auto lane_of = [](std::string_view block, int lane) {
-    return _mm_loadu_si128(reinterpret_cast<const __m128i_u *>(block.data()) + lane);
-  };
-  __m128i lanes[kLanes];
-  for (int i = 0; i < kLanes; ++i) lanes[i] = lane_of(bytes, i);
-  lanes[0] ^= _mm_cvtsi32_si128(static_cast<int>(~before));
-  for (bytes.remove_prefix(kBlock); bytes.size() >= kBlock; bytes.remove_prefix(kBlock)) {
-    for (int i = 0; i < kLanes; ++i) {
-      lanes[i] = _mm_clmulepi64_si128(lanes[i], factors, 0x00) ^
-                 _mm_clmulepi64_si128(lanes[i], factors, 0x11) ^ lane_of(bytes, i);
+  __m128i lanes[kBlock / 16];
+  std::memcpy(lanes, folded, kBlock);
+  for (; !blocks.empty(); blocks.remove_prefix(kBlock)) {
+    const auto *next = reinterpret_cast<const __m128i_u *>(blocks.data());
+    for (__m128i &lane : lanes) {
+      lane = _mm_clmulepi64_si128(lane, factors, 0x00) ^ _mm_clmulepi64_si128(lane, factors, 0x11) ^
+             _mm_loadu_si128(next++);
     }
   }
-  return with_zlib(bytes, with_zlib({reinterpret_cast<const char *>(lanes), kBlock}, ~0u));
+  std::memcpy(folded, lanes, kBlock);
+}
+
+[[gnu::target("avx2,vpclmulqdq")]] void fold_wide(char *folded, std::string_view blocks) {
+  const __m256i factors = _mm256_set_epi64x(kHigh, kLow, kHigh, kLow);
+  __m256i lanes[kBlock / 32];
+  std::memcpy(lanes, folded, kBlock);
+  for (; !blocks.empty(); blocks.remove_prefix(kBlock)) {
+    const auto *next = reinterpret_cast<const __m256i_u *>(blocks.data());
+    for (__m256i &lane : lanes) {
+      lane = _mm256_clmulepi64_epi128(lane, factors, 0x00) ^
+             _mm256_clmulepi64_epi128(lane, factors, 0x11) ^ _mm256_loadu_si256(next++);
+    }
+  }
+  std::memcpy(folded, lanes, kBlock);
+}
+
+// Several times as fast as zlib's tables, which finish the last block and what follows it.
+uint32_t by_folding(std::string_view bytes, uint32_t before) {
+  if (bytes.size() < 2 * kBlock) return with_zlib(bytes, before);
+  char folded[kBlock];
+  bytes.copy(folded, kBlock);
+  for (int i = 0; i < 4; ++i) folded[i] ^= static_cast<char>(~before >> 8 * i);
+  const size_t end = bytes.size() - bytes.size() % kBlock;
+  (cpu_has(kWideCarryless) ? fold_wide : fold)(folded, bytes.substr(kBlock, end - kBlock));
+  return with_zlib(bytes.substr(end), with_zlib({folded, kBlock}, ~0u));
 }
 
 #endif
