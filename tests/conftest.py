@@ -75,3 +75,8 @@ def nvrtc():
         _nvrtc._library()
     except tw.UnsupportedError as error:
         pytest.skip(str(error))
+
+
+def pytest_make_parametrize_id(val):
+    """Bytes may hold the time, as gzip's do, but all processes must name the same tests."""
+    return f"{len(val)} bytes" if isinstance(val, bytes) else None
