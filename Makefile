@@ -11,6 +11,8 @@ export TW_FATBIN_CACHE := $(CURDIR)/build/fatbins
 export CCACHE_DIR ?= $(CURDIR)/build/ccache
 # ccache needs this to cache what is compiled with a precompiled header.
 export CCACHE_SLOPPINESS := pch_defines,time_macros,include_file_ctime,include_file_mtime
+# A miss then costs no run of the preprocessor.
+export CCACHE_DEPEND := 1
 
 # Through env, since make itself searches the PATH that it started with, and ninja can't use make's jobserver.
 RUN := env -u MAKEFLAGS
