@@ -169,7 +169,7 @@ def test_times_keep_their_nanoseconds_at_todays_epoch(read):
     [
         (b"", "empty"),
         (b" \n", "empty"),
-        (gzip.compress(b""), "empty"),
+        (gzip.compress(b"", mtime=0), "empty"),
         (b"\x1f\x8b\x08", "gzip stream is cut short"),
         (b"PK\x03\x04" + bytes(99), "not a profiler trace"),
         (b"<html>", "not a profiler trace"),
