@@ -75,6 +75,25 @@ def test_work_without_a_launch_is_left_over_only_if_it_precedes_the_step(load, c
     assert columns(load(trace)["steps"], "start_us", "total_us") == [(start, 1000 - start)]
 
 
+@pytest.mark.parametrize("witness", ["cudaLaunchKernel", "cudaDeviceSynchronize"])
+def test_an_impossible_duration_gets_a_warning(load, witness):
+    trace = Recording()
+    trace.call("cudaLaunchKernel", 0, 5, kernel("endless", 10, 3_000_010))
+    trace.call(witness, 20, 25, *[kernel("next", 100, 110)] * (witness == "cudaLaunchKernel"))
+    with pytest.warns(UserWarning, match="1 event .* impossible duration.* endless, at 3.00 s"):
+        load(trace)
+
+
+@pytest.mark.filterwarnings("error")
+def test_work_that_may_overlap_gets_no_warning(load):
+    trace = Recording()
+    trace.call("cudaGraphLaunch", 0, 5, kernel("branch", 10, 900), kernel("beside", 20, 30))
+    trace.call("cudaLaunchKernelExC", 10, 15, kernel("dependent", 800, 1000))
+    trace.call("cudaLaunchKernel", 20, 25, kernel("other stream", 850, 860, stream=8))
+    trace.call("cudaDeviceSynchronize", 30, 990)
+    assert load(trace).warnings == []
+
+
 def test_waiting_for_another_gpu_is_not_blamed_on_unrecorded_work(load):
     trace = Recording()
     trace.call("cudaLaunchKernel", 0, 5, kernel("first", 5, 5005))

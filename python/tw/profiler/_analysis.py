@@ -12,6 +12,7 @@ from tw.profiler._reader.details import count
 from tw.profiler._tables import Row, Table, ranked, rows_of, table_of
 from tw.profiler._views import communication, overview
 from tw.profiler._views.advice import advice, missing
+from tw.profiler._views.durations import impossible_durations
 from tw.profiler._views.idle import idle
 from tw.profiler._views.kernels import kernels
 from tw.profiler._views.memory import memory
@@ -115,6 +116,6 @@ def analyze(
         tables=tables,
         calls=communication.calls(linked),
         missing=missing(linked, tables),
-        warnings=trace.warnings,
+        warnings=trace.warnings + impossible_durations(linked),
         timeline=timeline(linked) if with_timeline else None,
     )

@@ -19,6 +19,7 @@ COLLECTIVE_LAUNCH = re.compile(r"^[nrx]ccl:(?!:)")
 LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
 GRAPH_LAUNCH = re.compile(r"GraphLaunch")
 SYNCHRONIZATION = re.compile(r"Synchronize|^(cuda|hip)Memcpy(WithStream)?$")
+DEVICE_SYNCHRONIZATION = re.compile(r"(Device|Ctx)Synchronize")
 ALLOCATION = re.compile(r"Malloc|Free|HostAlloc|HostRegister|Mem(Alloc|Create|Map|Unmap|Release)")
 
 PRODUCT_OPERATOR = re.compile(r"^aten::(\w*convolution\w*|(add|b|badd|addb)?mm|_addmm_activation)$")
