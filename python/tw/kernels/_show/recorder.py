@@ -22,7 +22,9 @@ from tw.kernels._show.launches import Launch
 from tw.kernels._simulator import simulate
 from tw.kernels._simulator.access import Access
 from tw.kernels._simulator.interpreter import evaluate
+from tw.kernels._simulator.memory import Memory
 from tw.kernels._simulator.report import BANK_BYTES, BANKS, SECTOR_BYTES, phases
+from tw.kernels._simulator.shared_memory import SharedMemory
 from tw.kernels._simulator.warp import Warp, spread
 
 Json: TypeAlias = dict[str, Any]
@@ -103,7 +105,7 @@ class _Recorder:
 
     def _touch(self, access: Access) -> list[int]:
         """A memory, an address, and the pattern from there on, which many requests share."""
-        shared = access.region.space is access.warp.memory.shared
+        shared = isinstance(access.region.space, SharedMemory)
         memory, unit = self._shared if shared else self._units[access.region.name]
         base = int(access.places.min()) // _LINE_BYTES * _LINE_BYTES
         lanes, offsets = access.lanes[::unit], access.places[::unit] - base
@@ -117,32 +119,32 @@ class _Recorder:
             self.patterns.append(pattern)
         return [memory, base, number]
 
-    def _run(self, warp: Warp, fragment: ir.Expression) -> list[int]:
+    def _run(self, memory: Memory, warp: Warp, fragment: ir.Expression) -> list[int]:
         """An array of registers, the first of them, and how many."""
         assert isinstance(fragment, ir.Operation)
         array, *indices = fragment.operands
         assert isinstance(array, ir.Variable)
-        at = [_first(warp, index) for index in indices]
+        at = [_first(memory, warp, index) for index in indices]
         first = int(np.ravel_multi_index(at, array.type.shape))
         return [self.registers[array], first, fragment.type.shape[0]]
 
-    def _turn(self, warp: Warp, operation: ir.Operation) -> tuple[int | None, str]:
+    def _turn(self, memory: Memory, warp: Warp, operation: ir.Operation) -> tuple[int | None, str]:
         """The main loop is the first that runs, with any other whose counter has its name."""
         loop, progress = self._loops.get(operation), self._warps[warp]
         if loop and self._main_counter is None:
             self._main_counter = loop.variable.name
         if not loop or loop.variable.name != self._main_counter:
             return None, ""
-        counter = (loop, _first(warp, loop.variable))
+        counter = (loop, _first(memory, warp, loop.variable))
         progress.turn += counter != progress.counter
         progress.counter = counter
         return progress.turn, f"{self._main_counter} = {counter[1]}"
 
-    def _step(self, warp: Warp, operation: ir.Operation) -> _Step:
+    def _step(self, memory: Memory, warp: Warp, operation: ir.Operation) -> _Step:
         """Warps run one after the other, so a later one joins the steps of those before it."""
         progress = self._warps[warp]
         name = "mma" if operation.name.startswith("mma") else operation.name
-        turn, counter = self._turn(warp, operation)
+        turn, counter = self._turn(memory, warp, operation)
         number = max(progress.step + (not progress.may_join), self._last_barrier + 1)
         while number < len(self.steps):
             if (self.steps[number].name, self.steps[number].turn) == (name, turn):
@@ -155,15 +157,17 @@ class _Recorder:
             self._last_barrier = number
         return self.steps[number]
 
-    def __call__(self, warp: Warp, operation: ir.Operation, access: Access | None) -> None:
-        name, progress, shared = operation.name, self._warps[warp], warp.memory.shared
+    def __call__(
+        self, memory: Memory, warp: Warp, operation: ir.Operation, access: Access | None
+    ) -> None:
+        name, progress, shared = operation.name, self._warps[warp], memory.shared
         if name == "cp_async_commit":
             progress.may_join = False
             return
         if name == "cp_async" and access and access.region.space is not shared:
             progress.source = self._touch(access)
             return
-        step = self._step(warp, operation)
+        step = self._step(memory, warp, operation)
         request: Json = {"warp": int(warp.threads[0]) // ir.WARP}
         request["site"] = self.sites[operation.site]
         if access and name == "cp_async":
@@ -177,9 +181,9 @@ class _Recorder:
             if name == "load":
                 request["into"] = [self.registers[operation.type], 0, 1]
             else:
-                request["into"] = self._run(warp, operation.operands[0])
+                request["into"] = self._run(memory, warp, operation.operands[0])
         elif step.name == "mma":
-            request["uses"] = [self._run(warp, each) for each in operation.operands]
+            request["uses"] = [self._run(memory, warp, each) for each in operation.operands]
         elif name == "cp_async_wait":
             for copy, place in progress.copies:
                 if not shared.is_in_flight(place):
@@ -191,9 +195,9 @@ class _Recorder:
         step.requests.append(request)
 
 
-def _first(warp: Warp, expression: ir.Expression) -> int:
+def _first(memory: Memory, warp: Warp, expression: ir.Expression) -> int:
     """An integer, as the first active lane has it."""
-    return int(spread(evaluate(warp, expression))[warp.mask][0])
+    return int(spread(evaluate(memory, warp, expression))[warp.mask][0])
 
 
 def _matrix(name: str, array: Array, turned: bool) -> Json:

@@ -49,7 +49,7 @@ def _run_block(run: Run, warps: list[Warp], memory: Memory) -> None:
                 what = f"does not reach this barrier: it {where}"
                 raise warp.fault("divergence", barrier.site, 0, what)
         memory.clock.pass_barrier()
-        memory.observe(warps[0], barrier, None)
+        memory.observe(warps[0], barrier)
 
 
 def simulate(
@@ -67,11 +67,11 @@ def simulate(
             parameter: _argument(memory, parameter, value, id(value) not in map(id, unwritten))
             for parameter, value in zip(program.parameters, arguments, strict=True)
         }
-        run = compile_block(program.body)
+        run = compile_block(memory, program.body)
         for z, y, x in itertools.product(*map(range, reversed(grid))):
             memory.begin_block((x, y, z), program.shared_bytes)
             firsts = range(0, program.threads, ir.WARP)
-            warps = [Warp(program, memory, grid, (x, y, z), first) for first in firsts]
+            warps = [Warp(program, grid, (x, y, z), first) for first in firsts]
             for warp in warps:
                 warp.values.update(values)
             _run_block(run, warps, memory)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tw.kernels import _ir as ir
 from tw.kernels._errors import Fault
-
-if TYPE_CHECKING:
-    from tw.kernels._simulator.warp import Integers, Warp
+from tw.kernels._simulator.warp import Integers, Warp
 
 Bytes: TypeAlias = NDArray[np.uint8]
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from tw.kernels import _ir as ir
 from tw.kernels._simulator import layouts
 from tw.kernels._simulator.access import Access
+from tw.kernels._simulator.memory import Memory
 from tw.kernels._simulator.numbers import fma, from_bytes, to_bytes, widen
 from tw.kernels._simulator.registers import Fragment, RegisterArray
 from tw.kernels._simulator.warp import LANES, Lanes, Warp, spread
@@ -17,90 +18,113 @@ from tw.kernels._simulator.warp import LANES, Lanes, Warp, spread
 _ROW_BYTES = 16  # of a matrix that ldmatrix loads
 
 
-def _load(operation: ir.Operation, warp: Warp, pointer: Lanes) -> Lanes:
-    data = warp.memory.read(warp, operation, pointer, operation.type.size)
+def _load(memory: Memory, operation: ir.Operation, warp: Warp, pointer: Lanes) -> Lanes:
+    data = memory.read(warp, operation, pointer, operation.type.size)
     return from_bytes(data, operation.type)[:, 0]
 
 
-def _store(operation: ir.Operation, warp: Warp, pointer: Lanes, value: Lanes) -> None:
+def _store(
+    memory: Memory, operation: ir.Operation, warp: Warp, pointer: Lanes, value: Lanes
+) -> None:
     data = to_bytes(spread(value)[:, None], operation.operands[1].type)
-    warp.memory.write(warp, operation, pointer, data)
+    memory.write(warp, operation, pointer, data)
 
 
-def _load_vector(operation: ir.Operation, warp: Warp, target: Fragment, pointer: Lanes) -> None:
+def _load_vector(
+    memory: Memory, operation: ir.Operation, warp: Warp, target: Fragment, pointer: Lanes
+) -> None:
     element = operation.operands[0].type.target
-    data = warp.memory.read(warp, operation, pointer, len(target) * element.size)
+    data = memory.read(warp, operation, pointer, len(target) * element.size)
     target.write(warp, from_bytes(data, element))
 
 
-def _store_vector(operation: ir.Operation, warp: Warp, pointer: Lanes, source: Fragment) -> None:
+def _store_vector(
+    memory: Memory, operation: ir.Operation, warp: Warp, pointer: Lanes, source: Fragment
+) -> None:
     data = to_bytes(source.read(warp), operation.operands[0].type.target)
-    warp.memory.write(warp, operation, pointer, data)
+    memory.write(warp, operation, pointer, data)
 
 
-def _atomic_add(operation: ir.Operation, warp: Warp, pointer: Lanes, value: Lanes) -> None:
+def _atomic_add(
+    memory: Memory, operation: ir.Operation, warp: Warp, pointer: Lanes, value: Lanes
+) -> None:
     of = operation.operands[1].type
     terms = spread(value).astype(ir.DTYPE_NAMES[of])
-    for access in warp.memory.locate(warp, operation, pointer, of.size):
+    for access in memory.locate(warp, operation, pointer, of.size):
         access.region.space.before_add(access)
-        warp.memory.observe(warp, operation, access)
+        memory.observe(warp, operation, access)
         for lane, place in zip(access.lanes[:: of.size], access.places[:: of.size], strict=True):
             access.region.space.data[place : place + of.size].view(terms.dtype)[:] += terms[lane]
 
 
 def _cp_async(
-    operation: ir.Operation, warp: Warp, target: Lanes, source: Lanes, size: int, present: Lanes
+    memory: Memory,
+    operation: ir.Operation,
+    warp: Warp,
+    target: Lanes,
+    source: Lanes,
+    size: int,
+    present: Lanes,
 ) -> None:
     present = spread(present)
     if (lane := warp.first((present < 0) | (present > size))) is not None:
         what = f"says that {present[lane]} bytes are present in a copy of {size}"
         raise warp.fault("out of bounds", operation.site, lane, what)
-    data = warp.memory.read(warp, operation, source, size, present)
+    data = memory.read(warp, operation, source, size, present)
     if (lane := warp.first(source % size != 0)) is not None:
         what = f"copies from an address that is no multiple of {size}, even if it reads nothing"
         raise warp.fault("misaligned", operation.site, lane, what)
-    for access in warp.memory.locate(warp, operation, target, size):
-        warp.memory.shared.start_copy(access, data[access.lanes[::size]].ravel())
-        warp.memory.observe(warp, operation, access)
+    for access in memory.locate(warp, operation, target, size):
+        memory.shared.start_copy(access, data[access.lanes[::size]].ravel())
+        memory.observe(warp, operation, access)
 
 
-def _cp_async_wait(operation: ir.Operation, warp: Warp, pending: int) -> None:
-    warp.memory.shared.wait(warp, pending)
-    warp.memory.observe(warp, operation, None)
+def _cp_async_wait(memory: Memory, operation: ir.Operation, warp: Warp, pending: int) -> None:
+    memory.shared.wait(warp, pending)
+    memory.observe(warp, operation)
 
 
-def _cp_async_commit(operation: ir.Operation, warp: Warp) -> None:
-    warp.memory.shared.commit(warp)
-    warp.memory.observe(warp, operation, None)
+def _cp_async_commit(memory: Memory, operation: ir.Operation, warp: Warp) -> None:
+    memory.shared.commit(warp)
+    memory.observe(warp, operation)
 
 
-def _sync_warp(operation: ir.Operation, warp: Warp) -> None:
+def _sync_warp(memory: Memory, operation: ir.Operation, warp: Warp) -> None:
     warp.converge(operation, warp.present)
-    warp.memory.clock.sync_warp()
+    memory.clock.sync_warp()
 
 
-def _shuffle(operation: ir.Operation, warp: Warp, value: Lanes, source: Lanes) -> Lanes:
+def _shuffle(
+    memory: Memory, operation: ir.Operation, warp: Warp, value: Lanes, source: Lanes
+) -> Lanes:
     warp.converge(operation, warp.present)
     lanes = spread(source) % ir.WARP
     if (lane := warp.first(~warp.present[lanes])) is not None:
         what = f"asks for the value of lane {lanes[lane]}, which is past the block's last thread"
         raise warp.fault("out of bounds", operation.site, lane, what)
-    warp.memory.observe(warp, operation, None)
+    memory.observe(warp, operation)
     return spread(value)[lanes]
 
 
-def _fma(operation: ir.Operation, warp: Warp, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    warp.memory.observe(warp, operation, None)
+def _fma(
+    memory: Memory, operation: ir.Operation, warp: Warp, a: Lanes, b: Lanes, c: Lanes
+) -> Lanes:
+    memory.observe(warp, operation)
     return fma(a, b, c)
 
 
 def _ldmatrix(
-    operation: ir.Operation, warp: Warp, target: Fragment, pointer: Lanes, transposed: bool
+    memory: Memory,
+    operation: ir.Operation,
+    warp: Warp,
+    target: Fragment,
+    pointer: Lanes,
+    transposed: bool,
 ) -> None:
     warp.converge(operation)
     rows, columns = layouts.ldmatrix(len(target), transposed)
     with warp.only(8 * len(target) > LANES):
-        pointed = list(warp.memory.locate(warp, operation, pointer, _ROW_BYTES))
+        pointed = list(memory.locate(warp, operation, pointer, _ROW_BYTES))
     # It is the lanes that get the bytes, not those that point to them, which count as readers.
     data = np.zeros((*rows.shape, 2), np.uint8)
     addresses = (spread(pointer)[rows] + 2 * columns)[..., None] + LANES[:2]
@@ -110,7 +134,7 @@ def _ldmatrix(
         places = addresses - region.base
         mine = (places >= region.places.start) & (places < region.places.stop)
         received = Access(warp, operation, region, lanes[mine], places[mine], access)
-        data[mine] = warp.memory.fetch(received)
+        data[mine] = memory.fetch(received)
     target.write(warp, from_bytes(data.reshape(ir.WARP, -1), ir.U32))
 
 
@@ -128,7 +152,13 @@ def _unpack(words: NDArray[np.int64], element: ir.Type) -> NDArray[Any]:
 
 
 def _mma(
-    element: ir.Type, operation: ir.Operation, warp: Warp, sums: Fragment, a: Fragment, b: Fragment
+    element: ir.Type,
+    memory: Memory,
+    operation: ir.Operation,
+    warp: Warp,
+    sums: Fragment,
+    a: Fragment,
+    b: Fragment,
 ) -> None:
     """The sum is rounded once. A GPU may round more often, in an order that isn't documented."""
     warp.converge(operation)
@@ -140,24 +170,28 @@ def _mma(
         sums.write(warp, total.astype(np.int64).astype(np.int32).astype(np.int64))  # it wraps
     else:
         sums.write(warp, total.astype(np.float32))
-    warp.memory.observe(warp, operation, None)
+    memory.observe(warp, operation)
 
 
-def _fragment(operation: ir.Operation, warp: Warp, array: RegisterArray, *at: Lanes) -> Fragment:
+def _fragment(
+    memory: Memory, operation: ir.Operation, warp: Warp, array: RegisterArray, *at: Lanes
+) -> Fragment:
     place = array.locate(warp, operation.site, at, operation.type.shape[0])
     return Fragment(array, place, operation)
 
 
-def _element(operation: ir.Operation, warp: Warp, array: RegisterArray, *at: Lanes) -> Lanes:
+def _element(
+    memory: Memory, operation: ir.Operation, warp: Warp, array: RegisterArray, *at: Lanes
+) -> Lanes:
     return array.read(warp, operation.site, array.locate(warp, operation.site, at, 1))
 
 
-# Each takes the operation, the warp, and the values of the operands.
+# Each instruction takes the launch's memory, the operation, the warp, and its operands' values.
 INSTRUCTIONS: dict[str, Callable[..., Any]] = {
-    "thread_index": lambda _, warp: warp.threads,
-    "block_index": lambda _, warp, axis: warp.block[axis],
-    "block_count": lambda _, warp, axis: warp.grid[axis],
-    "fill": lambda _, warp, array, value: array.fill(value),
+    "thread_index": lambda memory, operation, warp: warp.threads,
+    "block_index": lambda memory, operation, warp, axis: warp.block[axis],
+    "block_count": lambda memory, operation, warp, axis: warp.grid[axis],
+    "fill": lambda memory, operation, warp, array, value: array.fill(value),
     "element": _element,
     "fragment": _fragment,
     "load": _load,

@@ -10,6 +10,7 @@ import numpy as np
 from tw.kernels import _ir as ir
 from tw.kernels._simulator import numbers
 from tw.kernels._simulator.instructions import INSTRUCTIONS
+from tw.kernels._simulator.memory import Memory
 from tw.kernels._simulator.registers import RegisterArray
 from tw.kernels._simulator.warp import Lanes, Warp, bits_of, spread
 
@@ -50,11 +51,11 @@ def _select(test: Evaluate, first: Evaluate, second: Evaluate, warp: Warp) -> La
     return np.where(condition, one, other)
 
 
-def _set(operation: ir.Operation) -> Evaluate:
+def _set(memory: Memory, operation: ir.Operation) -> Evaluate:
     element, new = operation.operands
     assert isinstance(element, ir.Operation)
-    held, *indices = map(_expression, element.operands)
-    value = _expression(new)
+    held, *indices = (_expression(memory, each) for each in element.operands)
+    value = _expression(memory, new)
 
     def run(warp: Warp) -> None:
         array = held(warp)
@@ -64,40 +65,40 @@ def _set(operation: ir.Operation) -> Evaluate:
     return run
 
 
-def _expression(expression: ir.Expression, name: str = "") -> Evaluate:
+def _expression(memory: Memory, expression: ir.Expression, name: str = "") -> Evaluate:
     if isinstance(expression, ir.Variable):
         return lambda warp: warp.values[expression]
     if isinstance(expression, ir.Constant):
         value = numbers.constant(expression.type, expression.value)
         return lambda warp: value
     if expression.name == "set":
-        return _set(expression)
+        return _set(memory, expression)
     if expression.name == "shared":
         start, size = map(ir.constant_of, expression.operands)
-        return lambda warp: warp.memory.shared_array(name or "a shared array", start, size)
-    operands = [_expression(operand) for operand in expression.operands]
+        return lambda warp: memory.shared_array(name or "a shared array", start, size)
+    operands = [_expression(memory, operand) for operand in expression.operands]
     if expression.name == "select":
         test, first, second = operands
         return partial(_select, test, first, second)
     function = numbers.function_for(expression)
-    return _apply(function or partial(INSTRUCTIONS[expression.name], expression), operands)
+    return _apply(function or partial(INSTRUCTIONS[expression.name], memory, expression), operands)
 
 
-def evaluate(warp: Warp, expression: ir.Expression) -> Lanes:
-    """For observers, which may ask for an expression that has no effect."""
-    return _expression(expression)(warp)
+def evaluate(memory: Memory, warp: Warp, expression: ir.Expression) -> Lanes:
+    """The value of an expression that has no side effect, for an observer."""
+    return _expression(memory, expression)(warp)
 
 
-def _let(statement: ir.Let) -> Evaluate:
+def _let(memory: Memory, statement: ir.Let) -> Evaluate:
     variable = statement.variable
     value: Evaluate
     if statement.operands:
-        value = _expression(statement.operands[0], variable.name)
+        value = _expression(memory, statement.operands[0], variable.name)
     elif variable.type.kind == "array":
         value = lambda warp: RegisterArray(variable)  # noqa: E731
     else:  # the result of a choice, which each of its branches assigns
         zero = False if variable.type == ir.BOOLEAN else 0
-        value = _expression(ir.Constant(variable.type, zero))
+        value = _expression(memory, ir.Constant(variable.type, zero))
 
     def run(warp: Warp) -> None:
         warp.values[variable] = value(warp)
@@ -105,8 +106,8 @@ def _let(statement: ir.Let) -> Evaluate:
     return run
 
 
-def _assign(statement: ir.Assign) -> Evaluate:
-    variable, value = statement.variable, _expression(statement.operands[0])
+def _assign(memory: Memory, statement: ir.Assign) -> Evaluate:
+    variable, value = statement.variable, _expression(memory, statement.operands[0])
 
     def run(warp: Warp) -> None:
         warp.values[variable] = warp.merge(value(warp), warp.values[variable])
@@ -127,9 +128,9 @@ def _barrier(operation: ir.Operation) -> Run:
     return run
 
 
-def _if(statement: ir.If) -> Run:
-    test = _expression(statement.operands[0])
-    then, otherwise = map(compile_block, statement.blocks)
+def _if(memory: Memory, statement: ir.If) -> Run:
+    test = _expression(memory, statement.operands[0])
+    then, otherwise = (compile_block(memory, each) for each in statement.blocks)
 
     def run(warp: Warp) -> Barriers:
         condition = test(warp)
@@ -151,8 +152,11 @@ def _continuing(warp: Warp, condition: Lanes) -> bool:
     return bool(warp.bits)
 
 
-def _for(loop: ir.For) -> Run:
-    bounds, body = [_expression(each) for each in loop.operands], compile_block(loop.blocks[0])
+def _for(memory: Memory, loop: ir.For) -> Run:
+    bounds, body = (
+        [_expression(memory, each) for each in loop.operands],
+        compile_block(memory, loop.blocks[0]),
+    )
     down = isinstance(loop.operands[2], ir.Constant) and ir.constant_of(loop.operands[2]) < 0
     counter = loop.variable
     advance = numbers.function_for(ir.Operation(counter.type, "+", (), loop.site))
@@ -172,8 +176,8 @@ def _for(loop: ir.For) -> Run:
     return run
 
 
-def _while(loop: ir.While) -> Run:
-    head, body = map(compile_block, loop.blocks)
+def _while(memory: Memory, loop: ir.While) -> Run:
+    head, body = (compile_block(memory, each) for each in loop.blocks)
 
     def run(warp: Warp) -> Barriers:
         outer = warp.mask
@@ -189,28 +193,28 @@ def _while(loop: ir.While) -> Run:
     return run
 
 
-def _statement(statement: ir.Statement) -> Evaluate | Run:
+def _statement(memory: Memory, statement: ir.Statement) -> Evaluate | Run:
     match statement:
         case ir.Let():
-            return _let(statement)
+            return _let(memory, statement)
         case ir.Assign():
-            return _assign(statement)
+            return _assign(memory, statement)
         case ir.Do(operands=[ir.Operation(name="barrier") as operation]):
             return _barrier(operation)
         case ir.Do(operands=[effect]):
-            return _expression(effect)
+            return _expression(memory, effect)
         case ir.If():
-            return _if(statement)
+            return _if(memory, statement)
         case ir.For():
-            return _for(statement)
+            return _for(memory, statement)
         case ir.While():
-            return _while(statement)
+            return _while(memory, statement)
     assert isinstance(statement, ir.Return)
     return _return
 
 
-def compile_block(block: list[ir.Statement]) -> Run:
-    compiled = [_statement(each) for each in block if not isinstance(each, ir.Comment)]
+def compile_block(memory: Memory, block: list[ir.Statement]) -> Run:
+    compiled = [_statement(memory, each) for each in block if not isinstance(each, ir.Comment)]
     steps = [(step, inspect.isgeneratorfunction(step)) for step in compiled]
 
     def run(warp: Warp) -> Barriers:

@@ -13,19 +13,26 @@ from tw.kernels._simulator.report import Counts, sectors, shared_transactions
 from tw.kernels._simulator.shared_memory import SharedMemory
 from tw.kernels._simulator.warp import LANES, Integers, Lanes, Warp, spread
 
-# Is told of each access to memory, with its bytes, and of each fma, mma, shuffle, wait and barrier.
-Observer: TypeAlias = Callable[[Warp, ir.Operation, Access | None], None]
+# An observer is called for each access to memory, and with no access for each fma, mma, shuffle,
+# commit, wait and barrier.
+Observer: TypeAlias = Callable[["Memory", Warp, ir.Operation, Access | None], None]
 
 
 class Memory:
+    """The global arrays of one launch, and the shared memory of the block that is running."""
+
     def __init__(self, observer: Observer | None) -> None:
         self.counts: dict[ir.Site, Counts] = defaultdict(Counts)
-        self.observe: Observer = observer or (lambda warp, operation, access: None)
+        self._observer = observer
         self.clock = Clock()
         self.shared = SharedMemory(self.clock, 0)
         self.arguments: dict[int, int] = {}  # the address of each array, by its id
         self._regions: dict[int, Region] = {}
         self._shared_regions: dict[int, Region] = {}
+
+    def observe(self, warp: Warp, operation: ir.Operation, access: Access | None = None) -> None:
+        if self._observer:
+            self._observer(self, warp, operation, access)
 
     def add(self, region: Region) -> int:
         """Give an array its addresses, and return that of its first element."""

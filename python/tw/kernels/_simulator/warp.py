@@ -1,23 +1,18 @@
-"""The state of 32 threads.
+"""The state of 32 threads: their variables, and which of them are active.
 
 A value is one Python or NumPy number where all lanes agree, and else an array of 32, which is
 never changed in place. Integers, addresses and the bits of 16-bit floats are held as int64.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tw.kernels import _ir as ir
 from tw.kernels._errors import Fault, describe
-
-if TYPE_CHECKING:
-    from tw.kernels._simulator.memory import Memory
 
 Lanes: TypeAlias = Any  # a value, as above
 Mask: TypeAlias = NDArray[np.bool_]
@@ -43,13 +38,11 @@ class Warp:
     def __init__(
         self,
         program: ir.Program,
-        memory: Memory,
         grid: tuple[int, int, int],
         block: tuple[int, int, int],
         first_thread: int,
     ) -> None:
         self.kernel = program.name
-        self.memory = memory
         self.grid = grid
         self.block = block
         self.threads: Integers = first_thread + LANES
