@@ -93,7 +93,8 @@ def widened(tensor: Tensor) -> Tensor:
 
 def full_precision(device: torch.device) -> AbstractContextManager[object]:
     """Suspend autocast, which would put products back into half precision."""
-    if torch.amp.autocast_mode.is_autocast_available(device.type):
+    # The common devices are named, because torch 2.6 can't compile is_autocast_available().
+    if device.type in ("cpu", "cuda", "mps", "xpu") or torch.amp.is_autocast_available(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()
 
