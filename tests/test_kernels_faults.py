@@ -296,7 +296,7 @@ def test_global_memory_ends_where_the_array_does():
     x = np.zeros(200, np.float32)
     assert fault_of(clear, x[:50], 0) == ("out of bounds", 50, 200)
     assert fault_of(clear, x[10:], -1) == ("out of bounds", 0, -4)
-    assert fault_of(clear, x[::2], 0) == ("out of bounds", 1, 4)
+    assert fault_of(clear, x[::2], 2) == ("out of bounds", 1, 12)
     assert fault_of(clear, x[:0], 0) == ("out of bounds", 0, 0)
     assert fault_of(clear, None, 2) == ("out of bounds", 0, 8)
     assert fault_of(clear, np.broadcast_to(x, (200,)), 0) == ("out of bounds", 0, 0)

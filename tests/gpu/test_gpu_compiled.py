@@ -89,6 +89,8 @@ def test_bad_arguments():
         scale.launch(1, x, x.to("float64"), 1, 4)
     with pytest.raises(ValueError, match="count takes i32"):
         scale.launch(1, x, x, 1, 1 << 31)
+    with pytest.raises(ValueError, match=r"y is not contiguous in C order.* strides are \(1, 2\)"):
+        scale.launch(1, x, on_gpu(np.ones((2, 2), "f4")).T, 1, 4)
     scale.launch(0, x, x, 5, 4)
     assert on_cpu(x).tolist() == [1] * 4
 

@@ -1,6 +1,7 @@
 """What a kernel's parameters accept, in the simulator and on a GPU alike."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 from tw._errors import DTypeError, InvalidTypeError, InvalidValueError
@@ -22,3 +23,37 @@ def scalar_argument(name: str, of: ir.Type, value: Any) -> int | float:
 def check_dtype(name: str, pointer: ir.Type, dtype: str) -> None:
     if pointer.element and dtype != (wanted := ir.DTYPE_NAMES[pointer.element]):
         raise DTypeError(f"{name} takes an array of {wanted}, not of {dtype}")
+
+
+def check_layout(
+    name: str,
+    shape: Sequence[int],
+    strides: Sequence[float],
+    program: ir.Program,
+    arguments: Sequence[Any],
+) -> None:
+    """Refuse an array that is not contiguous in C order, unless the kernel is given its strides.
+
+    A kernel sees only an address. One that isn't told the strides would take a transposed array for
+    a contiguous one, and compute a wrong result without any fault. `strides` are in elements.
+    """
+    needed, contiguous = set(), 1.0
+    for size, stride in reversed(list(zip(shape, strides, strict=True))):
+        if size > 1:
+            needed |= {stride} - {contiguous}
+            contiguous = stride * size
+    if not needed or 0 in shape:
+        return
+    given = {
+        int(value)
+        for parameter, value in zip(program.parameters, arguments, strict=True)
+        if parameter in program.addressing and isinstance(value, numbers.Integral)
+    }
+    if not needed <= given:
+        spelled = ", ".join(f"{stride:.15g}" for stride in strides)
+        raise InvalidValueError(
+            f"{name} is not contiguous in C order, and {program.name} gets only its address: its "
+            f"shape is {tuple(shape)}, and its strides are ({spelled}) elements. Pass "
+            "np.ascontiguousarray(x) or x.contiguous(), or x.T to a kernel that expects Fortran "
+            "order, or have the kernel take each stride as an integer parameter and index with it"
+        )

@@ -171,7 +171,7 @@ class Kernel:
         return _cuda.print_module([self])
 
     def simulate(self, grid: Grid, *arguments: object, unwritten: Sequence[object] = ()) -> Report:
-        """Run on the CPU, with a NumPy array or None for each pointer, and count memory traffic.
+        """Run on the CPU, with an array, a tensor or None for each pointer, and count traffic.
 
         Raises Fault at the first bug. Arrays in ``unwritten`` must be written before they are read.
         """

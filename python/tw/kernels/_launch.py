@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -13,7 +13,7 @@ from tw._errors import InvalidTypeError, InvalidValueError
 from tw._ffi import ffi, lib
 from tw._native import CData, call, create
 from tw.kernels import _ir as ir
-from tw.kernels._arguments import check_dtype, scalar_argument
+from tw.kernels._arguments import check_dtype, check_layout, scalar_argument
 from tw.kernels._gemm import catalog
 from tw.kernels._nvrtc import compile_to_ptx
 
@@ -38,9 +38,10 @@ def launch(kernel: Kernel, grid: Sequence[int], arguments: Sequence[Any], stream
     arrays = [value for each, value in given if each.type.is_pointer and value is not None]
     device = _gpu.first_gpu(arrays) or 0
     handle = None if stream is None else _streams.as_stream(stream)
+    check = partial(check_layout, program=kernel._program, arguments=arguments)
     with _gpu.Borrowing(device, arrays[0] if arrays else None, handle) as borrowed:
         cells = [
-            _pointer(each, value, borrowed) if each.type.is_pointer else _scalar(each, value)
+            _pointer(each, value, borrowed, check) if each.type.is_pointer else _scalar(each, value)
             for each, value in given
         ]
         function = _function_of(kernel, device)
@@ -81,7 +82,9 @@ def _load(source: str, name: str, threads: int, shared_bytes: int, device: int) 
     return ffi.gc(function, lib.tw_cuda_function_free)
 
 
-def _pointer(parameter: Parameter, array: object, borrowed: _gpu.Borrowing) -> CData:
+def _pointer(
+    parameter: Parameter, array: object, borrowed: _gpu.Borrowing, check: Callable[..., None]
+) -> CData:
     if array is None:
         return ffi.new("void **")
     if (device := _streams.gpu_of(array)) is None:
@@ -96,6 +99,8 @@ def _pointer(parameter: Parameter, array: object, borrowed: _gpu.Borrowing) -> C
         )
     view = borrowed.view(array, may_copy=False)  # what the kernel wrote to a copy would be lost
     check_dtype(parameter.name, parameter.type, BY_CODE[view.dtype])
+    axes = range(view.ndim)
+    check(parameter.name, [view.shape[i] for i in axes], [view.strides[i] for i in axes])
     return ffi.new("void **", view.data)
 
 

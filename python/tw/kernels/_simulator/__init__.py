@@ -2,35 +2,40 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tw._errors import InvalidTypeError
 from tw.kernels import _ir as ir
-from tw.kernels._arguments import check_dtype, scalar_argument
+from tw.kernels._arguments import check_dtype, check_layout, scalar_argument
 from tw.kernels._simulator import numbers
-from tw.kernels._simulator.global_memory import global_region
+from tw.kernels._simulator.global_memory import Argument, global_regions
 from tw.kernels._simulator.interpreter import Run, compile_block
 from tw.kernels._simulator.memory import Memory, Observer
 from tw.kernels._simulator.report import Report
 from tw.kernels._simulator.warp import Lanes, Warp
 
 
-def _argument(memory: Memory, parameter: ir.Variable, value: Any, written: bool) -> Lanes:
-    name, of = parameter.name, parameter.type
-    if not of.is_pointer:
-        return numbers.constant(of, scalar_argument(name, of, value))
-    if value is None:
-        return 0
-    if not isinstance(value, np.ndarray) or value.dtype.hasobject or not value.dtype.isnative:
-        raise InvalidTypeError(
-            f"{name} takes a NumPy array of native numbers, or None, not {type(value).__name__}"
-        )
-    check_dtype(name, of, value.dtype.name)
-    if id(value) not in memory.arguments:  # an array that is given twice can race with itself
-        memory.arguments[id(value)] = memory.add(global_region(memory.clock, name, value, written))
-    return memory.arguments[id(value)]
+def _bind(
+    program: ir.Program, arguments: Sequence[object], unwritten: Sequence[object]
+) -> tuple[dict[ir.Variable, Lanes], dict[ir.Variable, Argument]]:
+    """Check the arguments. Return the values of scalars and null pointers, and the arrays."""
+    if hasattr(unwritten, "shape") or set(map(id, unwritten)) - set(map(id, arguments)):
+        raise InvalidTypeError("unwritten takes a list of arrays that are among the arguments")
+    values, arrays = {}, {}
+    for parameter, value in zip(program.parameters, arguments, strict=True):
+        name, of = parameter.name, parameter.type
+        if not of.is_pointer:
+            values[parameter] = numbers.constant(of, scalar_argument(name, of, value))
+        elif value is None:
+            values[parameter] = 0
+        else:
+            arrays[parameter] = Argument.of(name, value, id(value) not in map(id, unwritten))
+            array = arrays[parameter].array
+            check_dtype(name, of, array.dtype.name)
+            strides = [stride / array.itemsize for stride in array.strides]
+            check_layout(name, array.shape, strides, program, arguments)
+    return values, arrays
 
 
 def _run_block(run: Run, warps: list[Warp], memory: Memory) -> None:
@@ -59,14 +64,11 @@ def simulate(
     unwritten: Sequence[object] = (),
     observer: Observer | None = None,
 ) -> Report:
-    if isinstance(unwritten, np.ndarray) or set(map(id, unwritten)) - set(map(id, arguments)):
-        raise InvalidTypeError("unwritten takes a list of arrays that are among the arguments")
     memory = Memory(observer)
     with np.errstate(all="ignore"):
-        values = {
-            parameter: _argument(memory, parameter, value, id(value) not in map(id, unwritten))
-            for parameter, value in zip(program.parameters, arguments, strict=True)
-        }
+        values, arrays = _bind(program, arguments, unwritten)
+        regions = global_regions(memory.clock, arrays.values())
+        values |= {parameter: memory.add(regions[each]) for parameter, each in arrays.items()}
         run = compile_block(memory, program.body)
         for z, y, x in itertools.product(*map(range, reversed(grid))):
             memory.begin_block((x, y, z), program.shared_bytes)

@@ -26,7 +26,6 @@ class Memory:
         self._observer = observer
         self.clock = Clock()
         self.shared = SharedMemory(self.clock, 0)
-        self.arguments: dict[int, int] = {}  # the address of each array, by its id
         self._regions: dict[int, Region] = {}
         self._shared_regions: dict[int, Region] = {}
 
