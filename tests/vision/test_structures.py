@@ -198,6 +198,42 @@ def test_class_maps_are_not_blended_and_fill_is_for_images():
     assert (image.tolist(), masks.data.tolist()) == ([[7, 0, 7]], [[[False, True, False]]])
 
 
+INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.uint16, torch.int32, torch.int64]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("leading", [(), (1,), (2,), (3,), (4,), (3, 1)])
+@pytest.mark.parametrize("interpolation", [None, "bicubic", "nearest"])
+def test_a_class_map_beside_photos_is_exact_or_refused(dtype, leading, interpolation):
+    photos = torch.randint(256, (3, 3, *SIZE), dtype=torch.uint8)
+    classes = torch.randint(2, (*leading, *SIZE)) * 100
+    move = partial(resize, size=(24, 60), interpolation=interpolation)
+    if dtype == torch.uint8 and interpolation != "nearest":
+        assert_refused(lambda: move(photos, classes.byte()), "items[1] is uint8 and not RGB")
+        return
+    expected = classes.repeat_interleave(2, -2).repeat_interleave(3, -1)
+    assert_close(move(photos, classes.to(dtype))[1], expected.to(dtype))
+
+
+def test_uint8_photos_are_interpolated():
+    photo, classes = torch.randint(256, (3, *SIZE), dtype=torch.uint8), torch.randint(9, SIZE)
+    picture = Image.fromarray(photo.permute(1, 2, 0).numpy())
+    pixels = np.array(picture.resize((9, 7), Image.Resampling.BILINEAR))
+    expected = torch.tensor(pixels).permute(2, 0, 1)
+    assert_close(resize(photo, classes, size=(7, 9))[0], expected, rtol=0, atol=1)
+    grey, _ = resize(photo[:1], classes, size=(7, 9), interpolation="bilinear")
+    assert_close(grey, expected[:1], rtol=0, atol=1)
+
+
+def test_a_fill_is_a_colour_or_a_class_but_not_both():
+    photo, classes = torch.zeros(3, 2, 2, dtype=torch.uint8), torch.zeros(2, 2, dtype=torch.int64)
+    for items in (photo, classes), (photo, classes.byte()), (photo[0], classes.byte()):
+        assert_refused(partial(pad, *items, padding=1, fill=114), "a class in a class map")
+        assert not any(moved.any() for moved in pad(*items, padding=1))
+    for items in (photo, photo.float()), (classes, classes.int()):
+        assert [moved.max() for moved in pad(*items, padding=1, fill=114)] == [114, 114]
+
+
 def test_keypoints_change_sides_in_a_mirror_and_vanish_outside_a_crop():
     points = Keypoints([[[10, 1, 2], [13, 3, 1], [7, 4, 0]]], SIZE, flip_pairs=[(1, 2)])
     assert flip(points).data.tolist() == [[[10, 1, 2], [13, 4, 0], [7, 3, 1]]]
@@ -247,6 +283,7 @@ REFUSALS = [
     (lambda b: flip(np.ones(SIZE)), "items[0] must be a tensor"),
     (lambda b: flip(b, direction="x"), "direction must be one of"),
     (lambda b: resize(b, size=8), "size must be a height and a width"),
+    (lambda b: resize(b.masks.data[0].byte(), size=(8, 8)), "Pass a class map as x.long()"),
     (lambda b: crop(b, top=0, left=0, height=0, width=1), "height must be at least 1"),
     (lambda b: pad(b, padding=(1, 2, 3)), "padding must be 1, 2 or 4"),
     (lambda b: pad(torch.ones(2, 2).byte(), padding=1, fill=0.5), "fill is 0.5"),

@@ -19,16 +19,30 @@ from tw.structures._moves import Crop, Flip, Interpolation, Move, Pad, Resize
 Item = Tensor | Annotations
 
 
-def resize(*items: Item, size: Sequence[int], interpolation: Interpolation = "bilinear") -> Any:
+def resize(*items: Item, size: Sequence[int], interpolation: Interpolation | None = None) -> Any:
     """Scale images and structures to ``size``, a height and a width.
 
-    Float and uint8 images are interpolated, with antialiasing. Masks, and tensors of any other
-    dtype, such as maps of classes, take the nearest pixel.
+    Pictures are interpolated with antialiasing, by default bilinearly. They are the float tensors,
+    and uint8 ones with three channels. Masks, and class maps of any other dtype, take the nearest
+    pixel. Any other uint8 tensor could be a grey picture or a class map, so it needs an
+    ``interpolation``, which must be "nearest" unless it is the call's only float or uint8 tensor.
     """
     if not isinstance(size, Sequence):  # elsewhere one number is the shorter side, or a square
         raise InvalidTypeError(f"size must be a height and a width, not {size!r}")
-    _checks.choice("interpolation", interpolation, ("bilinear", "bicubic", "nearest"))
-    return _apply(Resize(_common_size(items), pair("size", size, 1), interpolation), items)
+    method = "bilinear" if interpolation is None else interpolation
+    _checks.choice("interpolation", method, ("bilinear", "bicubic", "nearest"))
+    move = Resize(_common_size(items), pair("size", size, 1), method)
+    blended = {i: kind for i, kind in _kinds(items).items() if kind != "classes"}
+    # Beside another picture, the interpolation may have been meant only for that one.
+    if method != "nearest" and (interpolation is None or len(blended) > 1):
+        for i, kind in blended.items():
+            if kind == "either":
+                raise InvalidValueError(
+                    f"items[{i}] is uint8 and not RGB, so it could be a class map or a picture. "
+                    "Pass a class map as x.long(), which takes the nearest pixel. Resize a picture "
+                    f"with interpolation={method!r}, in a call with no other picture"
+                )
+    return _apply(move, items)
 
 
 def crop(*items: Item, top: int, left: int, height: int, width: int, fill: float = 0) -> Any:
@@ -99,11 +113,31 @@ def _size(name: str, item: Item) -> tuple[int, int]:
     return item.shape[-2], item.shape[-1]
 
 
+def _kinds(items: tuple[Item, ...]) -> dict[int, Literal["picture", "classes", "either"]]:
+    """What each tensor holds, by its position among the items."""
+    tensors = {i: item for i, item in enumerate(items) if isinstance(item, Tensor)}
+    most_dims = max((tensor.ndim for tensor in tensors.values()), default=0)
+
+    def kind(tensor: Tensor) -> Literal["picture", "classes", "either"]:
+        if tensor.dtype != torch.uint8:
+            return "picture" if tensor.is_floating_point() else "classes"
+        # Beside a batch of three images, (3, H, W) is as likely to be their three class maps.
+        return "picture" if tensor.shape[-3:-2] == (3,) and tensor.ndim == most_dims else "either"
+
+    return {i: kind(tensor) for i, tensor in tensors.items()}
+
+
 def _checked_fill(fill: float, items: tuple[Item, ...]) -> float:
     _checks.real("fill", fill)
     for item in items:
         if isinstance(item, Tensor) and not _holds(item.dtype, fill):
             raise InvalidValueError(f"fill is {fill}, which {item.dtype} can't hold")
+    kinds = list(_kinds(items).values())
+    if fill and len(kinds) > 1 and set(kinds) not in ({"picture"}, {"classes"}):
+        raise InvalidValueError(
+            f"fill is {fill}, which would be a colour in a picture and a class in a class map, and "
+            "items may hold both. Move each tensor in a call of its own, with its own fill"
+        )
     return fill
 
 

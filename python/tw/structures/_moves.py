@@ -44,7 +44,7 @@ class Resize(Move):
         return xy * self.corner(xy) / xy.new_tensor(self.source[::-1])
 
     def image(self, pixels: Tensor) -> Tensor:
-        # Wide integers are class indices, between which nothing lies.
+        # Other integers are classes or ids, and a blend of two of those means nothing.
         is_picture = pixels.is_floating_point() or pixels.dtype == torch.uint8
         if self.interpolation == "nearest" or not is_picture:
             return self.masks(pixels)
