@@ -62,7 +62,7 @@ def test_grey_transparent_and_out_of_range_images():
     def values(image, *value_range):
         return np.asarray(draw.to_image(image, *value_range))[0, :, 1].tolist()
 
-    assert values(np.array([[-0.1, 0.2, 1.2]])) == [0, 51, 255]
+    assert values(np.array([[-0.04, 0.2, 1.04]])) == [0, 51, 255]
     assert values(np.array([[-1, 0.2]]), (-1, 1)) == [0, 153]
     assert values(np.array([[False, True]])) == [0, 255]
     assert values(Image.fromarray(np.array([[257, 65535]], np.uint16))) == [1, 255]
@@ -70,6 +70,38 @@ def test_grey_transparent_and_out_of_range_images():
     assert values(Image.new("RGB", (1, 1), "lime").convert("P")) == [255]
     assert draw.to_image(torch.zeros(3, 5, 4)).size == draw.to_image(np.zeros((5, 4, 3))).size
     assert draw.to_image(np.zeros((3, 5, 4))).size == (5, 3)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"),
+    [(-0.4, 1), (0, 1.4), (-0.3, 0.2), (-0.01, 0.01), (0.5, 2.6), (0, 9.5), (-120, 130), (0, 4e3)],
+)
+def test_floats_of_no_usual_range_are_stretched_and_not_clipped(low, high):
+    ramp = np.linspace(low, high, 256)[None]
+    assert_array_equal(np.asarray(draw.to_image(ramp))[0, :, 0], range(256))
+    assert_array_equal(draw.grid(ramp.reshape(2, 1, 128), padding=0), draw.to_image(ramp))
+
+
+@pytest.mark.parametrize(
+    ("values", "levels"),
+    [
+        ([0.2, 0.4], [51, 102]),
+        ([-3.5, 100, 260.5], [0, 100, 255]),
+        ([0.0, 9.0], [0, 9]),
+        ([-0.5, 60.25], [0, 60]),
+        ([1 - 1e-7, 1 + 1e-7], [255, 255]),
+        ([1.2, 1.2], [255, 255]),
+        ([-0.3, -0.3], [0, 0]),
+    ],
+)
+def test_floats_of_a_usual_range_keep_their_brightness(values, levels):
+    assert np.asarray(draw.to_image([values]))[0, :, 0].tolist() == levels
+
+
+def test_alpha_has_its_own_scale():
+    opaque = np.ones((20, 30, 1))
+    assert_array_equal(draw.to_image(np.dstack([SPELLINGS["normalized"], opaque])), PIXELS)
+    assert draw.to_image(SPELLINGS["RGBA"], (0, 510)) == draw.to_image(PIXELS, (0, 510))
 
 
 @pytest.mark.parametrize("width", [1, 3, 50])
@@ -147,6 +179,14 @@ def test_heat_maps_use_the_colormap_and_show_what_is_unknown():
     assert np.unique(over).tolist() == [51]
 
 
+def test_a_heat_map_of_classes_shows_no_class_between_them():
+    for classes in np.array([[0, 9]]), np.ma.masked_equal([[0, 9, 5]], 5):
+        assert np.unique(draw.heatmap(classes, BLACK, colormap="gray", alpha=1)).tolist() == [
+            0,
+            255,
+        ]
+
+
 def test_flow_has_the_middlebury_colours():
     vectors = [(0, 0), (2, 0), (2, -0.0), (1, 0), (0, 2), (-2, 0), (0, -2), (4, 0), (np.nan, 0)]
     expected = [(255, 255, 255), RED, RED, (255, 128, 128), (255, 229, 0), (0, 209, 255)]
@@ -194,8 +234,8 @@ def test_curves_show_each_series_whatever_its_name():
 def test_a_large_legend_is_whole_and_leaves_room_for_the_curves(names):
     picture = draw.curves({name: [0, 0] for name in names})
     assert ink(picture.crop((0, 398, 640, 400))) == 640 * 2
-    last = matplotlib.colors.to_rgb(f"C{len(names) - 1}")
-    assert ink(picture.crop((0, 0, 400, 400)), 255 * np.array(last)) > 150
+    is_curve = np.ptp(np.asarray(picture)[:, :400], axis=2) > 10  # all else is grey
+    assert is_curve.any(0).sum() > 150
 
 
 def test_long_names_keep_their_ends():

@@ -10,15 +10,16 @@ from PIL import Image
 
 from tw import _checks
 from tw._errors import InvalidTypeError, InvalidValueError
+from tw.draw._colors import curve_colors
 from tw.draw._images import Array, as_array
-from tw.draw._style import fitted, load_font
+from tw.draw._text import fitted, load_font
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _DPI = 100
 _LEAST_POINTS = 6  # the smallest letters that can be read at that resolution
-_LINE_STYLES = "-", "--", ":", "-."  # for when the ten colours run out
+_LINE_STYLES = "-", "--", ":", "-."  # the next for each ten curves, as their colours get closer
 _LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -54,11 +55,11 @@ def curves(
     runs = [_points(f"series[{name!r}]", points) for name, points in series.items()]
     # One clock for all averages, or a series with few points would lag far behind the others.
     tick = min((np.median(np.diff(steps)) for steps, _ in runs if len(steps) > 1), default=1)
-    lines = []
+    lines, colors = [], np.array(curve_colors(len(runs))) / 255
     for i, (steps, values) in enumerate(runs):
         shown = np.isfinite(values) & ((values > 0) | (not log_y))
         values = np.where(shown, values, np.nan)
-        style: dict[str, Any] = {"color": f"C{i % 10}", "linestyle": _LINE_STYLES[i // 10 % 4]}
+        style: dict[str, Any] = {"color": colors[i], "linestyle": _LINE_STYLES[i // 10 % 4]}
         if smoothing:
             axes.plot(steps, values, alpha=0.25, linewidth=0.8, **style)
             values = _smoothed(values, smoothing ** (np.diff(steps, prepend=steps[:1]) / tick))

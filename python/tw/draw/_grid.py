@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 from tw import _checks
 from tw._errors import InvalidTypeError, InvalidValueError
 from tw.draw._images import ValueRange, pictures
-from tw.draw._style import FontFile, fitted, line_height, load_font
+from tw.draw._text import FontFile, fitted, line_height, load_font
 
 _CAPTION_EMS = 10  # how wide a caption may be under a narrower image, in units of the font's size
 

@@ -14,14 +14,18 @@ from tw._errors import InvalidTypeError, InvalidValueError
 Array = NDArray[Any]
 ValueRange = tuple[float, float]
 
+_OVERSHOOT = 0.05  # the share of an image's own range that may be clipped at either end
+_DARKEST_BYTES = 32  # floats with fractions are taken to run to 255 only if they exceed this
+
 
 def to_image(image: Any, value_range: ValueRange | None = None) -> Image.Image:
     """Return a new RGB picture of a grey, RGB or RGBA image, with its channels first or last.
 
     If either end could be the channels, they are first for torch and last for the rest.
     ``value_range`` gives the values of black and white. By default those are 0 and 255 for
-    integers, 0 and 65535 for uint16, and 0 and 1 for floats, which may overshoot by a half. Floats
-    from 0 to 255 are recognized, and any others, such as normalized ones, are stretched to fit.
+    integers, and 0 and 65535 for uint16. Floats run from 0 to 1 or from 0 to 255 if they fit, but
+    for a slight overshoot. Any others, such as normalized ones, run from their least value to their
+    greatest.
     """
     return picture("image", image, value_range)
 
@@ -36,9 +40,7 @@ def picture(name: str, image: Any, value_range: ValueRange | None = None) -> Ima
     if not pixels.size:
         raise InvalidValueError(f"{name} has no pixels")
     if pixels.dtype != np.uint8 or value_range is not None:
-        _finite(name, pixels)
-        limits = _usual_range(name, pixels) if value_range is None else checked_range(value_range)
-        pixels = np.rint(255 * to_unit(pixels, limits)).astype(np.uint8)
+        pixels = _as_bytes(name, pixels, value_range)
     result = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
     if result.mode == "RGBA":
         result = Image.alpha_composite(Image.new("RGBA", result.size, "white"), result)
@@ -120,18 +122,41 @@ def _finite(name: str, pixels: Array) -> Array:
 
 
 def _usual_range(name: str, pixels: Array) -> ValueRange:
+    """The values of black and white, which never clip more than a slight overshoot."""
     if pixels.dtype.kind == "b":
         return 0, 1
     if pixels.dtype.kind == "u" and pixels.itemsize == 2:
         return 0, 65535
     low, high = float(pixels.min()), float(pixels.max())
-    if pixels.dtype.kind == "f" and low >= -0.5 and high <= 1.5:
-        return 0, 1
-    # A bright image that has been normalized is positive too, but stays below 3.
-    if low >= 0 and high <= 255 and (pixels.dtype.kind != "f" or high > 3):
+    if pixels.dtype.kind != "f":
+        if low < 0 or high > 255:
+            raise InvalidValueError(
+                f"{name} holds {pixels.dtype} from {low:g} to {high:g}: "
+                "give to_image() a value_range"
+            )
         return 0, 255
-    if pixels.dtype.kind == "f":
-        return (low, high) if low < high else (low, low + abs(low))
-    raise InvalidValueError(
-        f"{name} holds {pixels.dtype} from {low:g} to {high:g}: give to_image() a value_range"
-    )
+
+    def fits(white: float) -> bool:
+        slack = max(_OVERSHOOT * (high - low), white / 255)  # a flat image has rounding errors too
+        return low >= -slack and high <= white + slack
+
+    if fits(1):
+        return 0, 1
+    # Normalized images stay below 3, and depths or activations may reach a little further. On a
+    # scale to 255 they would be black, so only whole numbers pass for bytes that are so dark.
+    is_bytes = high > _DARKEST_BYTES or (high > 3 and (pixels == np.rint(pixels)).all())
+    if is_bytes and fits(255):
+        return 0, 255
+    return (low, high) if low < high else (min(low, 0), max(high, 0))
+
+
+def _as_bytes(name: str, pixels: Array, value_range: ValueRange | None) -> Array:
+    """``(H, W, C)`` pixels as uint8. An alpha channel is no colour, and has a scale of its own."""
+    colors, alpha = _finite(name, pixels)[..., :3], pixels[..., 3:]
+    limits = _usual_range(name, colors) if value_range is None else checked_range(value_range)
+    levels = to_unit(colors, limits)
+    if alpha.size:
+        is_wide = alpha.dtype.kind == "i" and alpha.max() > 255
+        opacity = to_unit(alpha, limits if is_wide else _usual_range(name, alpha))
+        levels = np.dstack([levels, opacity])
+    return np.rint(255 * levels).astype(np.uint8)

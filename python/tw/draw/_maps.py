@@ -34,7 +34,8 @@ def heatmap(
     """Colour ``(H, W)`` values by one of Matplotlib's colormaps, alone or stretched over an image.
 
     ``value_range`` is by default from the least finite value to the greatest. Values that are not
-    finite show the image, or else grey.
+    finite show the image, or else grey. Floats are interpolated. Integers may be classes, with no
+    value between two of them, so each pixel takes the nearest.
     """
     array = as_array("values", values)
     array = array if array.ndim == 2 else channels_last("values", values, array, (1,))[..., 0]
@@ -54,10 +55,10 @@ def heatmap(
         canvas = picture("image", image)
 
     # The values are interpolated, and not their colours, which would leave the colormap.
+    kind = (values if isinstance(values, np.ma.MaskedArray) else array).dtype.kind
+    method = Image.Resampling.NEAREST if kind in "biu" else Image.Resampling.BILINEAR
     levels, cover = (
-        np.asarray(
-            Image.fromarray(plane.astype(np.float32)).resize(canvas.size, Image.Resampling.BILINEAR)
-        )
+        np.asarray(Image.fromarray(plane.astype(np.float32)).resize(canvas.size, method))
         for plane in (np.where(known, to_unit(array, limits), 0), known)
     )
     colors = matplotlib.colormaps[colormap](levels / np.maximum(cover, 1e-6), bytes=True)

@@ -1,7 +1,7 @@
 """Boxes, masks and skeletons, over an image.
 
-Each takes an array or the structure of ``tw.structures``. Boxes and masks with the same label have
-the same colour in every picture. Without labels, and in skeletons, each object has its own.
+Each takes an array or the structure of ``tw.structures``. Different labels in one picture have
+different colours. Without labels, and in skeletons, each object has a colour of its own.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,9 @@ from PIL import Image, ImageDraw
 
 from tw import _checks
 from tw._errors import InvalidTypeError, InvalidValueError
+from tw.draw._colors import Colors, colors_for
 from tw.draw._images import Array, as_array, is_instance, picture
-from tw.draw._style import Colors, FontFile, colors_for, draw_tags, load_font
+from tw.draw._text import FontFile, draw_tags, load_font
 
 # The limbs between COCO's 17 points of a person, counted from 0.
 COCO_SKELETON = (

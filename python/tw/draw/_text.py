@@ -1,65 +1,21 @@
-"""Colours and text."""
+"""Fonts, and the tags that name boxes."""
 
 import bisect
 import functools
 import os
-import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
-from PIL import ImageColor, ImageDraw, ImageFont
+from PIL import ImageDraw, ImageFont
 
 from tw._errors import InvalidTypeError, InvalidValueError
+from tw.draw._colors import RGB, ink_on
 
-RGB = tuple[int, int, int]
-Color = str | Sequence[int]
-Colors = Color | Sequence[Color] | Mapping[Any, Color]
 FontFile = str | os.PathLike[str]
 
-# Bright, so that they stand out on photographs, and far apart in hue from one to the next.
-_PALETTE = (
-    *("#ff4b4b", "#2f9bff", "#2fd36b", "#ffc21a", "#c264ff", "#19d9d9", "#ff8a2b", "#ff6fc1"),
-    *("#b4e61e", "#6f6bff", "#00a389", "#c98f5a", "#a8d4ff", "#c2185b", "#ffe9a8", "#7a8a1e"),
-)
-
 _truetype = functools.lru_cache(maxsize=16)(ImageFont.truetype)
-
-
-def colors_for(colors: Colors | None, labels: Sequence[Any]) -> list[RGB]:
-    """A colour for each object: the given one, or else the palette's for its label or its row."""
-    keys = [row if label is None else label for row, label in enumerate(labels)]
-    if colors is None or isinstance(colors, Mapping):
-        return [_rgb((colors or {}).get(key, _palette_color(key))) for key in keys]
-    colors = colors.tolist() if hasattr(colors, "tolist") else colors
-    if isinstance(colors, str) or not isinstance(colors, Sequence):
-        return [_rgb(colors)] * len(keys)
-    if len(colors) and np.isscalar(colors[0]) and not isinstance(colors[0], str):
-        return [_rgb(colors)] * len(keys)
-    if len(colors) != len(keys):
-        raise InvalidValueError(f"colors has {len(colors)} colours for {len(keys)} objects")
-    return [_rgb(color) for color in colors]
-
-
-def _palette_color(key: int | str) -> str:
-    # Python's hash of a text differs from run to run.
-    return _PALETTE[
-        (key if isinstance(key, int) else zlib.crc32(ascii(key).encode())) % len(_PALETTE)
-    ]
-
-
-def _rgb(color: Any) -> RGB:
-    try:
-        red, green, blue = ImageColor.getrgb(color)[:3] if isinstance(color, str) else color
-        if all(isinstance(x, int | np.integer) and 0 <= x <= 255 for x in (red, green, blue)):
-            return int(red), int(green), int(blue)
-    except (TypeError, ValueError):
-        pass
-    raise InvalidValueError(
-        f"colors must be names, '#rrggbb' or three integers from 0 to 255, not {color!r}"
-    )
 
 
 def load_font(file: FontFile | None, size: int) -> ImageFont.FreeTypeFont:
@@ -113,7 +69,7 @@ def draw_tags(
     # Where they can't all fit, the first, which is usually the best, stays on top.
     for line, (left, top, right, bottom), color in reversed(patches):
         pen.rectangle((left, top, right - 1, bottom - 1), color)
-        pen.text((left + margin, top), line, _ink_on(color), font)
+        pen.text((left + margin, top), line, ink_on(color), font)
 
 
 def _within(place: Rectangle, size: tuple[int, int]) -> Rectangle:
@@ -124,9 +80,3 @@ def _within(place: Rectangle, size: tuple[int, int]) -> Rectangle:
 
 def _slices(place: Rectangle) -> tuple[slice, slice]:
     return slice(place[0], place[2]), slice(place[1], place[3])
-
-
-def _ink_on(color: RGB) -> str:
-    """Black or white, whichever has the greater ratio of luminance to it."""
-    luminance = np.dot((np.array(color) / 255) ** 2.2, (0.2126, 0.7152, 0.0722))
-    return "black" if (luminance + 0.05) ** 2 > 1.05 * 0.05 else "white"
