@@ -27,7 +27,7 @@ GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
 INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=false -Db_lundef=false -Dwerror=true
 STRICT := -g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: demo check test test-long lint format test-python test-sanitized test-threads test-emulated fuzz bench
+.PHONY: demo check test test-long lint format test-python test-sanitized test-threads fuzz bench
 .PHONY: test-native test-mutations gpu-check gpu-wheels clean libtw libtw-sanitized test-tools
 
 demo: libtw
@@ -35,12 +35,15 @@ demo: libtw
 	@echo
 	$(RUN) python examples/digits/demo.py
 
-# Rebuilds what has changed, and tests one area. Without an AREA, it lists the areas.
+# Rebuilds what has changed, and tests one area, which is any folder of tests. Without an AREA, it
+# lists the areas.
+TEST_FOLDERS := $(sort $(patsubst %/,%,$(dir $(shell find tests -name 'test_*.py'))))
+AREAS := $(sort $(filter-out tests,$(subst /, ,$(TEST_FOLDERS))))
 check:
-	@$(PYTHON) tests/areas.py '$(AREA)' >/dev/null
+	$(if $(filter $(AREA),$(AREAS)),,$(error usage: make check AREA=NAME, with one of: $(AREAS)))
 	@$(MAKE) --no-print-directory test-tools
 	$(MESON_TEST) -C build/wheel --quiet --suite $(AREA)
-	$(PYTEST) $$(python tests/areas.py $(AREA))
+	$(PYTEST) $$(find tests -type d -name $(AREA) -not -path 'tests/support/*')
 
 # Downloads and linters each use one core at most, so they run beside the instrumented builds.
 test:
@@ -97,16 +100,6 @@ test-threads: .venv/.build-group
 	test -f build/threads/build.ninja || meson setup build/threads $(INSTRUMENTED) -Dtests=true \
 	  -Db_sanitize=thread -Dcuda=disabled -Dcpp_args=-g1
 	$(MESON_TEST) -C build/threads test_sharing test_threads
-
-# Products under Bochs, for x86 kernels that this CPU lacks. It is no part of `make test`.
-# The static link warns of dlopen, which only the GPU's driver needs.
-EMULATED ?= --rounds=1 --kernel=avx_vnni
-test-emulated: .venv/.build-group
-	@scripts/require x86-emulator
-	test -f build/emulated/build.ninja || meson setup build/emulated -Dtests=true -Dwerror=true \
-	  -Dprefer_static=true -Dcpp_link_args='-static -Wl,--no-fatal-warnings' -Dcuda=disabled
-	$(RUN) ninja --quiet -C build/emulated tests/native/test_gemm
-	scripts/emulate-x86 build/emulated/tests/native/test_gemm $(EMULATED)
 
 # A short, seeded run by default. For a long one: make fuzz FUZZ=-max_total_time=1800
 FUZZ ?= -seed=1 -runs=30000

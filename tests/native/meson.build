@@ -12,9 +12,9 @@ inside = {
 # A test's suite is its area, as in `make check AREA=NAME`.
 foreach source, area : {
   'test_api.c': 'checkpoint',
-  'test_cgroup.cpp': 'core',
-  'test_convert.c': 'core',
-  'test_exit.c': 'core',
+  'test_cgroup.cpp': 'cpu',
+  'test_convert.c': 'tensor',
+  'test_exit.c': 'cpu',
   'test_plan.cpp': 'gemm',
   'test_sharing.cpp': 'checkpoint',
 }

@@ -2,7 +2,7 @@
 #include <map>
 
 #include "check.h"
-#include "core/cgroup.h"
+#include "core/os/cgroup.h"
 
 namespace {
 

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
+#include "backend/cpu/thread_pool.h"
 #include "check.h"
-#include "core/thread_pool.h"
 #include "products/product.h"
 #include "products/random.h"
 #include "products/settings.h"

@@ -14,7 +14,7 @@ from tw.kernels._gemm.catalog import SHIPPED
 @functools.cache
 def fat_binaries():
     """Return the path of each shipped kernel's fat binary, as the build makes it."""
-    compile_kernels = runpy.run_path(ROOT / "libtw/gemm/cuda/generate.py")["compile_kernels"]
+    compile_kernels = runpy.run_path(ROOT / "libtw/ops/gemm/cuda/generate.py")["compile_kernels"]
     sources = {name: entry.kernel.cuda() for name, entry in SHIPPED.items()}
     return compile_kernels(str(cuda.nvcc()), sources, ROOT / "build" / "fatbins")
 

@@ -1,4 +1,4 @@
-"""The stand-in CUDA driver: building it, and driving it from Python. See tests/cuda/README.md."""
+"""The stand-in CUDA driver: building it, and driving it from Python. See stand_in/README.md."""
 
 import ctypes
 import fcntl
@@ -21,7 +21,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from support.programs import ROOT, need, run
 
-SOURCES = ROOT / "tests" / "cuda"
+SOURCES = Path(__file__).with_name("stand_in")
 CACHE = ROOT / "build" / "cuda-tests"
 CXX_FLAGS = [
     *("-std=c++20", "-O1", "-fPIC", "-Wall", "-Wextra", "-Werror"),

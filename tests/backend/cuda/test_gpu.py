@@ -13,7 +13,7 @@ import torch
 import tw
 from support import cuda
 from support.programs import DIGITS, ROOT, python, run
-from test_docs import C_PROGRAM, GO_MODULE, GO_PROGRAM
+from support.snippets import C_PROGRAM, GO_MODULE, GO_PROGRAM
 
 PRELUDE = """
 import os, sys, numpy as np, tw

@@ -14,14 +14,10 @@ import shutil
 import pytest
 
 from support.programs import DIGITS, ROOT, run
+from support.snippets import C_PROGRAM, GO_MODULE, GO_PROGRAM
 
 pytestmark = pytest.mark.builds
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-# What stands around a fragment.
-C_PROGRAM = "#include <stdio.h>\n#include <tw.h>\nint main(void) {\n%s}\n"
-GO_PROGRAM = 'package main\nimport ("fmt"; "libtw.invalid/tw")\nfunc main() {\n%s}\n'
-GO_MODULE = (DIGITS / "go" / "go.mod").read_text().replace("../../..", str(ROOT))
 
 
 def blocks_of(page):

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "core/cuda/driver.h"
+#include "backend/cuda/driver.h"
 
 namespace tw::cuda {
 
