@@ -812,8 +812,21 @@ typedef struct tw_gemm_options {
 TW_API tw_status tw_gemm(double alpha, const tw_view *a, const tw_view *b, double beta,
                          const tw_view *c, const tw_gemm_options *options, tw_error *err);
 
-/* Stores the rank and the shape of A @ B; `out_shape` needs room for the larger of the two ranks.
- * The operands' `data` is not used. Thread-safe. */
+/* The dtype and the shape that an operation's output must have. */
+typedef struct tw_result {
+  tw_dtype dtype;
+  int32_t ndim;
+  int64_t shape[TW_MAX_DIMS];
+} tw_result;
+
+/* Describes the C that tw_gemm() needs for these operands, on any device. Of the options, only
+ * `gather` and `scatter` matter; with `scatter`, the result describes the rows that are added to C.
+ * No view's `data` is used. Thread-safe. */
+TW_API tw_status tw_gemm_result(const tw_view *a, const tw_view *b, const tw_gemm_options *options,
+                                tw_result *out, tw_error *err);
+
+/* Stores only the rank and the shape of A @ B. `out_shape` needs room for the larger of the
+ * operands' ranks. Thread-safe. */
 TW_API tw_status tw_gemm_shape(const tw_view *a, const tw_view *b, int32_t *out_ndim,
                                int64_t *out_shape, tw_error *err);
 
@@ -858,6 +871,10 @@ TW_API tw_status tw_linear_new(const tw_view *weight, const tw_view *bias,
 /* NULL is ignored. No other thread may be using it. On a GPU it waits, as cudaFree() does, for the
  * work that is queued. */
 TW_API void tw_linear_free(tw_linear *layer);
+
+/* As tw_gemm_result(), for the y of tw_linear_apply(). Thread-safe. */
+TW_API tw_status tw_linear_result(const tw_linear *layer, const tw_view *x,
+                                  const tw_apply_options *options, tw_result *out, tw_error *err);
 
 /* y = activation(x @ weight.T + bias), for x of shape (..., K) and y of shape (..., N).
  *

@@ -7,8 +7,8 @@
 #include <string_view>
 
 #include "checkpoint/checkpoint.h"
-#include "core/handle.h"
 #include "core/text.h"
+#include "tensor/handle.h"
 #include "tw.h"
 
 struct tw_checkpoint {

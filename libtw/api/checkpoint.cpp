@@ -1,8 +1,8 @@
 #include <cerrno>
 
 #include "api/boundary.h"
-#include "checkpoint/safe_globals.h"
-#include "core/os.h"
+#include "checkpoint/rules/safe_globals.h"
+#include "core/os/os.h"
 
 using namespace tw;
 using namespace tw::api;

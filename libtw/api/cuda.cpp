@@ -1,10 +1,10 @@
 #include "api/boundary.h"
-#include "core/copy.h"
-#include "core/cuda/function.h"
-#include "gemm/cuda/copies.h"
-#include "gemm/cuda/gemm.h"
-#include "gemm/cuda/indices.h"
-#include "gemm/cuda/kernels.h"
+#include "backend/cpu/copy.h"
+#include "backend/cuda/function.h"
+#include "ops/gemm/cuda/copies.h"
+#include "ops/gemm/cuda/gemm.h"
+#include "ops/gemm/cuda/indices.h"
+#include "ops/gemm/cuda/kernels.h"
 
 using namespace tw;
 using namespace tw::api;
@@ -21,7 +21,12 @@ Tensor empty_on(tw_device device, tw_dtype dtype, const Dims &shape, tw_stream s
   check_dtype(dtype);
   check_device(device);
   if (device.type == TW_DEVICE_CPU) return Tensor::empty(dtype, shape);
-  return cuda::empty(Queue(Device::at(device.index), stream), dtype, shape);
+  const Queue queue(Device::at(device.index), stream);
+  View layout = c_order_view(nullptr, dtype, shape);
+  layout.device = queue.device().id();
+  queue.refuse_capture("allocate a tensor");  // its memory would belong to the graph
+  Bytes memory = cuda::allocate(queue, layout.byte_count(), cuda::Lifetime::Stream);
+  return {std::move(layout), std::make_shared<Storage>(std::move(memory)), 0};
 }
 
 void copy_anywhere(const View &source, const View &destination, tw_stream stream) {

@@ -1,12 +1,13 @@
-#include "gemm/gemm.h"
+#include "ops/gemm/cpu/gemm.h"
 
 #include <variant>
 
 #include "api/boundary.h"
-#include "gemm/cuda/gemm.h"
-#include "gemm/cuda/linear.h"
-#include "gemm/instruction_sets.h"
-#include "gemm/linear.h"
+#include "backend/cpu/instruction_sets.h"
+#include "ops/activations.h"
+#include "ops/gemm/cpu/linear.h"
+#include "ops/gemm/cuda/gemm.h"
+#include "ops/gemm/cuda/linear.h"
 
 using namespace tw;
 using namespace tw::api;
@@ -26,22 +27,41 @@ gemm::IndexViews indices_of(const Options &options) {
   return {optional_view(options.gather), optional_view(options.scatter)};
 }
 
+int checked_thread_cap(int max_threads) {
+  if (max_threads < 0) fail(TW_ERR_ARGUMENT, "max_threads is negative: ", max_threads);
+  return max_threads;
+}
+
+tw_activation checked_activation(tw_activation activation) {
+  if (activation < TW_ACTIVATION_NONE || activation > kLastActivation) {
+    fail(TW_ERR_ARGUMENT, "there is no activation with the number ", activation);
+  }
+  return activation;
+}
+
+void store(const View &result, tw_result *out) {
+  required(out, "out").dtype = result.dtype;
+  out->ndim = result.ndim();
+  std::ranges::copy(result.shape, out->shape);
+}
+
 template <class Options>
 gemm::Settings cpu_settings(const Options &options) {
   allows_tf32(options.flags);
-  return gemm::checked_settings(options.kernel, options.activation, options.max_threads);
+  return {&choose_instruction_set(options.kernel), checked_activation(options.activation),
+          checked_thread_cap(options.max_threads)};
 }
 
 template <class Options>
 cuda::Settings gpu_settings(const Options &options) {
-  gemm::checked_thread_cap(options.max_threads);
-  return {options.kernel, gemm::checked_activation(options.activation), allows_tf32(options.flags)};
+  checked_thread_cap(options.max_threads);
+  return {options.kernel, checked_activation(options.activation), allows_tf32(options.flags)};
 }
 
 }  // namespace
 
 const char *tw_cpu_kernel(size_t index) {
-  const gemm::InstructionSet *set = gemm::available_instruction_set(index);
+  const InstructionSet *set = available_instruction_set(index);
   return set ? set->name : nullptr;
 }
 
@@ -60,6 +80,15 @@ tw_status tw_gemm(double alpha, const tw_view *a, const tw_view *b, double beta,
     } else {
       gemm::gemm(std::move(operands), indices_of(options), cpu_settings(options));
     }
+  });
+}
+
+tw_status tw_gemm_result(const tw_view *a, const tw_view *b, const tw_gemm_options *options,
+                         tw_result *out, tw_error *err) {
+  return guard(err, [&] {
+    store(gemm::result_of(required_view(a, "a"), required_view(b, "b"),
+                          indices_of(read_options(options))),
+          out);
   });
 }
 
@@ -93,17 +122,27 @@ tw_status tw_linear_new(const tw_view *weight, const tw_view *bias, const tw_lin
 
 void tw_linear_free(tw_linear *layer) { delete layer; }
 
+tw_status tw_linear_result(const tw_linear *layer, const tw_view *x,
+                           const tw_apply_options *options, tw_result *out, tw_error *err) {
+  return guard(err, [&] {
+    const auto weight_of = [](const auto &either) -> const View & { return either.weight(); };
+    const View &weight = std::visit(weight_of, required(layer, "layer").layer);
+    store(gemm::layer_result_of(weight, required_view(x, "x"), indices_of(read_options(options))),
+          out);
+  });
+}
+
 tw_status tw_linear_apply(const tw_linear *layer, const tw_view *x, const tw_view *y,
                           const tw_apply_options *given, tw_error *err) {
   return guard(err, [&] {
     const tw_apply_options options = read_options(given);
     check_flags(options.flags, 0);
+    checked_thread_cap(options.max_threads);
     const auto &either = required(layer, "layer").layer;
     if (const auto *const on_cpu = std::get_if<gemm::Linear>(&either)) {
       on_cpu->apply(required_view(x, "x"), required_view(y, "y"), indices_of(options),
                     options.max_threads);
     } else {
-      gemm::checked_thread_cap(options.max_threads);
       std::get_if<cuda::Linear>(&either)->apply(required_view(x, "x"), required_view(y, "y"),
                                                 indices_of(options), options.stream);
     }

@@ -1,6 +1,6 @@
 // Entry points that concern the library as a whole.
 #include "api/boundary.h"
-#include "core/thread_pool.h"
+#include "backend/cpu/thread_pool.h"
 
 using namespace tw;
 using namespace tw::api;

@@ -1,5 +1,5 @@
 #include "api/boundary.h"
-#include "core/dlpack.h"
+#include "tensor/dlpack.h"
 
 using namespace tw;
 using namespace tw::api;

@@ -1,6 +1,6 @@
 #include "api/boundary.h"
-#include "checkpoint/tree.h"
-#include "checkpoint/walk.h"
+#include "checkpoint/walk/tree.h"
+#include "checkpoint/walk/walk.h"
 
 using namespace tw;
 using namespace tw::api;

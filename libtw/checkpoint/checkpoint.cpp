@@ -3,10 +3,10 @@
 #include <map>
 #include <tuple>
 
-#include "checkpoint/cursor.h"
-#include "checkpoint/expansion.h"
-#include "checkpoint/key_text.h"
-#include "checkpoint/unnamed.h"
+#include "checkpoint/document/key_text.h"
+#include "checkpoint/index/unnamed.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/tensors/expansion.h"
 #include "core/text.h"
 
 namespace tw {

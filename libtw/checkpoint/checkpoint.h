@@ -8,7 +8,7 @@
 #include <span>
 
 #include "checkpoint/formats/formats.h"
-#include "checkpoint/naming.h"
+#include "checkpoint/index/naming.h"
 
 namespace tw {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "core/error.h"
-#include "core/os.h"
+#include "core/os/os.h"
 
 namespace tw {
 

@@ -3,8 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "core/cpu.h"
-#include "core/os.h"
+#include "core/os/os.h"
 
 namespace tw {
 namespace {

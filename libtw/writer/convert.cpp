@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/safe_globals.h"
-#include "checkpoint/tree.h"
-#include "core/os.h"
+#include "checkpoint/rules/safe_globals.h"
+#include "checkpoint/walk/tree.h"
+#include "core/os/os.h"
 #include "core/text.h"
 #include "writer/flat_losses.h"
 #include "writer/input_guard.h"

@@ -5,7 +5,7 @@
 #include <cstdio>
 #include <limits>
 
-#include "core/copy.h"
+#include "backend/cpu/copy.h"
 #include "core/text.h"
 
 namespace tw {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "core/tensor.h"
+#include "tensor/tensor.h"
 
 namespace tw {
 

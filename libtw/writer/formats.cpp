@@ -1,6 +1,6 @@
 #include "writer/formats.h"
 
-#include "checkpoint/name_table.h"
+#include "checkpoint/document/name_table.h"
 #include "core/text.h"
 
 namespace tw {

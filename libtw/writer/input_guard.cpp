@@ -4,7 +4,7 @@
 #include <map>
 
 #include "checkpoint/containers/compression.h"
-#include "checkpoint/values.h"
+#include "checkpoint/document/values.h"
 #include "core/text.h"
 
 namespace tw {

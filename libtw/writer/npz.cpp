@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "checkpoint/dtype_codes.h"
+#include "checkpoint/tensors/dtype_codes.h"
 #include "core/text.h"
 #include "writer/formats.h"
 #include "writer/zip_writer.h"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/copy.h"
-#include "core/crc32.h"
+#include "backend/cpu/copy.h"
+#include "backend/cpu/crc32.h"
 
 namespace tw {
 namespace {

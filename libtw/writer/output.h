@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/new_file.h"
-#include "core/tensor.h"
+#include "core/os/new_file.h"
+#include "tensor/tensor.h"
 #include "writer/float_conversion.h"
 #include "writer/save.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "checkpoint/name_table.h"
-#include "checkpoint/safe_globals.h"
+#include "checkpoint/document/name_table.h"
+#include "checkpoint/rules/safe_globals.h"
 #include "core/text.h"
 #include "writer/formats.h"
 #include "writer/numpy_lists.h"

@@ -4,7 +4,7 @@
 #include <cerrno>
 
 #include "core/error.h"
-#include "core/os.h"
+#include "core/os/os.h"
 #include "core/text.h"
 
 namespace tw {

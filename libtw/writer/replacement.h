@@ -5,7 +5,7 @@
 #include <deque>
 #include <map>
 
-#include "core/new_file.h"
+#include "core/os/new_file.h"
 #include "writer/shard_index.h"
 
 namespace tw {

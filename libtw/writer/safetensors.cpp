@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "checkpoint/dtype_codes.h"
+#include "checkpoint/tensors/dtype_codes.h"
 #include "core/text.h"
 #include "writer/formats.h"
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "checkpoint/json.h"
-#include "checkpoint/values.h"
-#include "core/os.h"
+#include "checkpoint/document/json.h"
+#include "checkpoint/document/values.h"
+#include "core/os/os.h"
 #include "writer/formats.h"
 
 namespace tw {

@@ -4,11 +4,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "checkpoint/dtype_codes.h"
-#include "checkpoint/name_table.h"
-#include "checkpoint/quantized.h"
-#include "checkpoint/safe_globals.h"
-#include "checkpoint/sparse.h"
+#include "checkpoint/document/name_table.h"
+#include "checkpoint/rules/safe_globals.h"
+#include "checkpoint/tensors/dtype_codes.h"
+#include "checkpoint/tensors/quantized.h"
+#include "checkpoint/tensors/sparse.h"
 #include "core/text.h"
 #include "writer/formats.h"
 #include "writer/pickler.h"

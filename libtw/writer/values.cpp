@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "checkpoint/key_text.h"
+#include "checkpoint/document/key_text.h"
 
 namespace tw {
 namespace {

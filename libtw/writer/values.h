@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/handle.h"
+#include "tensor/handle.h"
 
 namespace tw {
 

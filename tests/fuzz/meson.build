@@ -1,4 +1,4 @@
-# The fuzzer never multiplies, so it links only the objects outside gemm, and the rest are not compiled.
+# The fuzzer never multiplies, so it links only the objects outside ops, and the rest are not compiled.
 reader_sources = []
 foreach source : tw_sources
   if not source.contains('gemm')

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "check.h"
-#include "gemm/plan.h"
+#include "ops/gemm/cpu/plan.h"
 
 using namespace tw;
 using namespace tw::gemm;

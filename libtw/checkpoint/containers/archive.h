@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "checkpoint/document.h"
-#include "checkpoint/name_table.h"
+#include "checkpoint/document/document.h"
+#include "checkpoint/document/name_table.h"
 
 namespace tw {
 

@@ -8,7 +8,7 @@
 #include <new>
 #include <utility>
 
-#include "checkpoint/cursor.h"
+#include "checkpoint/input/cursor.h"
 
 namespace tw {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "checkpoint/document.h"
+#include "checkpoint/document/document.h"
 
 struct z_stream_s;
 

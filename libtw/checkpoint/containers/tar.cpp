@@ -2,8 +2,8 @@
 #include <charconv>
 
 #include "checkpoint/containers/archive.h"
-#include "checkpoint/cursor.h"
-#include "checkpoint/source_cursor.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/input/source_cursor.h"
 #include "core/arithmetic.h"
 
 namespace tw {

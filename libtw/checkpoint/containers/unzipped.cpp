@@ -1,6 +1,6 @@
 // A checkpoint that somebody unzipped, as file managers and some hosting sites do unasked.
 #include "checkpoint/containers/archive.h"
-#include "core/os.h"
+#include "core/os/os.h"
 #include "core/text.h"
 
 namespace tw {

@@ -2,8 +2,8 @@
 #include "checkpoint/containers/archive.h"
 #include "checkpoint/containers/zip_format.h"
 #include "checkpoint/containers/zip_record.h"
-#include "checkpoint/cursor.h"
-#include "checkpoint/source_cursor.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/input/source_cursor.h"
 #include "core/arithmetic.h"
 #include "core/text.h"
 

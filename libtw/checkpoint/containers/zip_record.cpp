@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "backend/cpu/crc32.h"
 #include "checkpoint/containers/compression.h"
 #include "checkpoint/containers/zip_format.h"
-#include "checkpoint/cursor.h"
-#include "core/crc32.h"
+#include "checkpoint/input/cursor.h"
 #include "core/text.h"
 
 namespace tw {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <string_view>
 
-#include "core/source.h"
+#include "tensor/source.h"
 
 namespace tw {
 

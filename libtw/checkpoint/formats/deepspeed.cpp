@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/values.h"
+#include "checkpoint/document/values.h"
 #include "core/text.h"
 
 namespace tw {

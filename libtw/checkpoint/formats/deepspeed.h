@@ -2,7 +2,7 @@
 // that together, and only makes sure that no part of it passes for the model.
 #pragma once
 
-#include "checkpoint/document.h"
+#include "checkpoint/document/document.h"
 #include "checkpoint/formats/file_names.h"
 
 namespace tw {

@@ -9,15 +9,15 @@
 #include <map>
 #include <set>
 
-#include "checkpoint/cursor.h"
+#include "checkpoint/document/key_text.h"
+#include "checkpoint/document/name_table.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/rank_files.h"
+#include "checkpoint/formats/ranks.h"
 #include "checkpoint/formats/safetensors.h"
-#include "checkpoint/key_text.h"
-#include "checkpoint/name_table.h"
-#include "checkpoint/pieces.h"
-#include "checkpoint/ranks.h"
-#include "checkpoint/values.h"
-#include "core/os.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/tensors/pieces.h"
+#include "core/os/os.h"
 #include "core/text.h"
 
 namespace tw {

@@ -4,13 +4,13 @@
 #include <set>
 
 #include "checkpoint/containers/archive.h"
-#include "checkpoint/cursor.h"
+#include "checkpoint/document/json.h"
+#include "checkpoint/document/name_table.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/rank_files.h"
 #include "checkpoint/formats/safetensors.h"
-#include "checkpoint/json.h"
-#include "checkpoint/name_table.h"
-#include "checkpoint/pieces.h"
-#include "checkpoint/values.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/tensors/pieces.h"
 #include "core/text.h"
 
 namespace tw {

@@ -3,12 +3,12 @@
 #include <unordered_map>
 #include <vector>
 
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
 #include "checkpoint/pickle/literals.h"
 #include "checkpoint/pickle/machine.h"
 #include "checkpoint/pickle/side_table.h"
-#include "checkpoint/values.h"
 
 namespace tw {
 namespace {

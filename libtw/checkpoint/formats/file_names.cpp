@@ -6,7 +6,7 @@
 #include <charconv>
 
 #include "core/error.h"
-#include "core/os.h"
+#include "core/os/os.h"
 
 namespace tw {
 namespace {

@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "checkpoint/cursor.h"
 #include "checkpoint/formats/deepspeed.h"
 #include "checkpoint/formats/distributed.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/model_folders.h"
 #include "checkpoint/formats/rank_files.h"
 #include "checkpoint/formats/safetensors.h"
-#include "core/os.h"
+#include "checkpoint/input/cursor.h"
+#include "core/os/os.h"
 #include "core/text.h"
 
 namespace tw {

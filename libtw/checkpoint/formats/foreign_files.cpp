@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <array>
 
-#include "checkpoint/cursor.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/input/cursor.h"
 
 namespace tw {
 namespace {

@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "checkpoint/containers/compression.h"
-#include "checkpoint/cursor.h"
 #include "checkpoint/formats/deepspeed.h"
 #include "checkpoint/formats/unread.h"
+#include "checkpoint/input/cursor.h"
 #include "core/text.h"
 
 namespace tw {

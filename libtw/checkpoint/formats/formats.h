@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "checkpoint/containers/archive.h"
-#include "checkpoint/document.h"
+#include "checkpoint/document/document.h"
 
 namespace tw {
 

@@ -4,10 +4,10 @@
 #include <set>
 #include <tuple>
 
+#include "checkpoint/document/json.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/distributed.h"
-#include "checkpoint/json.h"
-#include "checkpoint/values.h"
-#include "core/os.h"
+#include "core/os/os.h"
 #include "core/text.h"
 
 namespace tw {

@@ -1,7 +1,7 @@
 // The folders that transformers, diffusers and PEFT write.
 #pragma once
 
-#include "checkpoint/document.h"
+#include "checkpoint/document/document.h"
 #include "checkpoint/formats/file_names.h"
 
 namespace tw {

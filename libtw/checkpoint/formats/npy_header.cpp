@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "checkpoint/cursor.h"
-#include "checkpoint/numpy_types.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/tensors/numpy_types.h"
 #include "core/text.h"
 
 namespace tw {

@@ -2,14 +2,14 @@
 // zip of them.
 #include <algorithm>
 
-#include "checkpoint/cursor.h"
-#include "checkpoint/decode.h"
-#include "checkpoint/dtype_codes.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/npy_header.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/numpy_types.h"
-#include "checkpoint/values.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/tensors/decode.h"
+#include "checkpoint/tensors/dtype_codes.h"
+#include "checkpoint/tensors/numpy_types.h"
 #include "core/text.h"
 
 namespace tw {

@@ -2,10 +2,11 @@
 // array, and interrupts the pickle there with the array's elements.
 #include <algorithm>
 
+#include "checkpoint/document/key_text.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/interpreter.h"
-#include "checkpoint/numpy_types.h"
+#include "checkpoint/rules/interpreter.h"
+#include "checkpoint/tensors/numpy_types.h"
 
 namespace tw {
 namespace {

@@ -4,9 +4,9 @@
 #include <map>
 
 #include "checkpoint/formats/model_folders.h"
-#include "checkpoint/naming.h"
-#include "checkpoint/pieces.h"
-#include "checkpoint/ranks.h"
+#include "checkpoint/formats/ranks.h"
+#include "checkpoint/index/naming.h"
+#include "checkpoint/tensors/pieces.h"
 #include "core/text.h"
 
 namespace tw {

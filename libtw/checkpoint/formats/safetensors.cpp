@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
-#include "checkpoint/cursor.h"
-#include "checkpoint/dtype_codes.h"
+#include "checkpoint/document/json.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/json.h"
-#include "checkpoint/source_cursor.h"
-#include "checkpoint/values.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/input/source_cursor.h"
+#include "checkpoint/tensors/dtype_codes.h"
 #include "core/text.h"
 
 namespace tw {

@@ -4,12 +4,12 @@
 #include <algorithm>
 #include <map>
 
-#include "checkpoint/cursor.h"
+#include "checkpoint/document/json.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/safetensors.h"
-#include "checkpoint/json.h"
-#include "checkpoint/naming.h"
-#include "checkpoint/values.h"
+#include "checkpoint/index/naming.h"
+#include "checkpoint/input/cursor.h"
 #include "core/text.h"
 
 namespace tw {

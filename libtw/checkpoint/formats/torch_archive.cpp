@@ -5,10 +5,10 @@
 #include <array>
 #include <unordered_set>
 
-#include "checkpoint/decode.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/interpreter.h"
+#include "checkpoint/rules/interpreter.h"
+#include "checkpoint/tensors/decode.h"
 #include "core/text.h"
 
 namespace tw {

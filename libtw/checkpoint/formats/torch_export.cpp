@@ -2,12 +2,12 @@
 // constants, which name records of raw elements. Earlier releases kept each table as a torch.save.
 #include <map>
 
-#include "checkpoint/cursor.h"
-#include "checkpoint/decode.h"
+#include "checkpoint/document/json.h"
+#include "checkpoint/document/values.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/json.h"
-#include "checkpoint/values.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/tensors/decode.h"
 #include "core/text.h"
 
 namespace tw {

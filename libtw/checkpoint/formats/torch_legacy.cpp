@@ -3,10 +3,10 @@
 // elements. Those are little-endian whatever the description says.
 #include <algorithm>
 
+#include "checkpoint/document/name_table.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/interpreter.h"
-#include "checkpoint/name_table.h"
+#include "checkpoint/rules/interpreter.h"
 #include "core/text.h"
 
 namespace tw {

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <charconv>
 
+#include "checkpoint/document/json.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/interpreter.h"
-#include "checkpoint/json.h"
-#include "checkpoint/quantized.h"
+#include "checkpoint/rules/interpreter.h"
+#include "checkpoint/tensors/quantized.h"
 #include "core/text.h"
 
 namespace tw {

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "checkpoint/formats/formats.h"
-#include "checkpoint/interpreter.h"
-#include "checkpoint/source_cursor.h"
+#include "checkpoint/input/source_cursor.h"
+#include "checkpoint/rules/interpreter.h"
 
 namespace tw {
 namespace {

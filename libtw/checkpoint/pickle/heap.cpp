@@ -4,7 +4,7 @@
 #include <mutex>
 #include <new>
 
-#include "core/os.h"
+#include "core/os/os.h"
 
 namespace tw::pickle {
 namespace {

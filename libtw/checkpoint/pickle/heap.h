@@ -7,11 +7,11 @@
 #include <unordered_map>
 #include <vector>
 
-#include "checkpoint/limits.h"
+#include "checkpoint/input/limits.h"
 #include "checkpoint/pickle/value.h"
 #include "core/dims.h"
 #include "core/lock.h"
-#include "core/source.h"
+#include "tensor/source.h"
 
 namespace tw::pickle {
 

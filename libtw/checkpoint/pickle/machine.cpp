@@ -3,9 +3,9 @@
 #include <bit>
 #include <map>
 
-#include "checkpoint/cursor.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/input/source_cursor.h"
 #include "checkpoint/pickle/literals.h"
-#include "checkpoint/source_cursor.h"
 #include "core/text.h"
 
 namespace tw::pickle {

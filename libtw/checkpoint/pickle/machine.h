@@ -3,8 +3,8 @@
 
 #include <functional>
 
+#include "checkpoint/input/source_cursor.h"
 #include "checkpoint/pickle/heap.h"
-#include "checkpoint/source_cursor.h"
 
 namespace tw::pickle {
 

@@ -1,0 +1,59 @@
+// The instruction sets that vector code is compiled for, and the choice among them at run time.
+#pragma once
+
+#include <iterator>
+#include <utility>
+
+#include "backend/cpu/features.h"
+
+namespace tw {
+
+// A row of kInstructionSets.
+struct InstructionSet {
+  const char *name;
+  CpuFeatures needs;
+  // An extension supplies only the kernels that use its new instructions. The others come from its
+  // base, which is the next row that is no extension.
+  bool is_extension = false;
+
+  const InstructionSet &base() const { return is_extension ? (this + 1)->base() : *this; }
+};
+
+// Fastest first.
+inline constexpr InstructionSet kInstructionSets[] = {
+#if defined(__x86_64__)
+#if !defined(TW_WITHOUT_AVX512)
+    {"amx", kAvx512 | kAvx512Vnni | kAmx, true},
+    {"avx512_bf16", kAvx512 | kAvx512Vnni | kAvx512Bf16, true},
+    {"avx512_vnni", kAvx512 | kAvx512Vnni, true},
+    {"avx512", kAvx512},
+#endif
+    {"avx_vnni", kAvx2 | kAvxVnni, true},
+    {"avx2", kAvx2},
+#elif defined(__aarch64__)
+    {"neon_bf16", kNeonDot | kNeonBf16, true},
+    {"neon_dot", kNeonDot, true},
+    {"neon", 0},
+#endif
+    {"portable", 0},
+};
+
+// Set number `index` among those that this machine can run, fastest first, or null past the last.
+const InstructionSet *available_instruction_set(size_t index);
+
+// The set called `name`. For a null name it is the one that TW_CPU_KERNEL names, or else the
+// fastest. Throws if the machine can't run the set.
+const InstructionSet &choose_instruction_set(const char *name);
+
+// Returns `Compiled::get<i>()`, where i is the index of `set`. A source file that includes target.h
+// defines that function, and instantiates it for kTargetIndex.
+template <class Compiled>
+const auto &compiled_for(const InstructionSet &set) {
+  return [&]<size_t... kIndex>(std::index_sequence<kIndex...>) -> const auto & {
+    static constexpr decltype(&Compiled::template get<0>) kGetters[] = {
+        Compiled::template get<kIndex>...};
+    return kGetters[&set - kInstructionSets]();
+  }(std::make_index_sequence<std::size(kInstructionSets)>());
+}
+
+}  // namespace tw

@@ -1,0 +1,61 @@
+// AVX2, with FMA and F16C.
+#pragma once
+
+#include <immintrin.h>
+
+#include "backend/cpu/vector.h"
+
+namespace tw {
+namespace {
+
+// Of 16 registers, 12 hold sums, 2 a row of B and 2 elements of A.
+struct Avx2 {
+  static constexpr int kBytes = 32, kRegisters = 16, kTileRows = 6, kTileVectors = 2;
+  using Words = VectorOf<uint32_t, 8>::type;
+
+  TW_INLINE static __m256 fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
+  TW_INLINE static __m256d fma(__m256d a, __m256d b, __m256d c) { return _mm256_fmadd_pd(a, b, c); }
+
+  // With the intrinsics, GCC 12 reorders the sums, moves them between registers and spills some.
+  TW_INLINE static __m256 accumulate(__m256 a, __m256 b, __m256 sum) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+  TW_INLINE static __m256d accumulate(__m256d a, __m256d b, __m256d sum) {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+
+  TW_INLINE static __m128i load_half(const void *from) {
+    return _mm_loadu_si128(static_cast<const __m128i *>(from));
+  }
+  TW_INLINE static __m256 widen_float16(const void *from) {
+    return _mm256_cvtph_ps(load_half(from));
+  }
+  TW_INLINE static __m256i widen_uint16(const void *from) {
+    return _mm256_cvtepu16_epi32(load_half(from));
+  }
+  TW_INLINE static __m256i widen_int8(const void *from) {
+    return _mm256_cvtepi8_epi16(load_half(from));
+  }
+
+  TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
+    sum += Words(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+    asm("" : "+x"(sum));  // or else the additions are regrouped, at the cost of registers
+    return sum;
+  }
+
+  TW_INLINE static __m256i first_lanes(int64_t count) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
+                              _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+  }
+  TW_INLINE static __m256 load_first(const void *from, int64_t count) {
+    return _mm256_maskload_ps(static_cast<const float *>(from), first_lanes(count));
+  }
+  TW_INLINE static void store_first(void *to, __m256 value, int64_t count) {
+    _mm256_maskstore_ps(static_cast<float *>(to), first_lanes(count), value);
+  }
+};
+
+}  // namespace
+}  // namespace tw

@@ -1,0 +1,58 @@
+// AVX-512: F, BW, DQ and VL.
+#pragma once
+
+#include <immintrin.h>
+
+#include "backend/cpu/vector.h"
+
+namespace tw {
+namespace {
+
+// Of 32 registers, 24 hold sums, 4 a row of B and 1 an element of A.
+struct Avx512 {
+  static constexpr int kBytes = 64, kRegisters = 32, kTileRows = 6, kTileVectors = 4;
+  using Words = VectorOf<uint32_t, 16>::type;
+
+  TW_INLINE static __m512 fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
+  TW_INLINE static __m512d fma(__m512d a, __m512d b, __m512d c) { return _mm512_fmadd_pd(a, b, c); }
+
+  // With the intrinsics, GCC 12 reorders the sums, moves them between registers and spills some.
+  TW_INLINE static __m512 accumulate(__m512 a, __m512 b, __m512 sum) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+  TW_INLINE static __m512d accumulate(__m512d a, __m512d b, __m512d sum) {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+
+  // GCC 12 warns of an uninitialised variable within the forms that have no mask.
+  TW_INLINE static __m256i load_half(const void *from) {
+    return _mm256_loadu_si256(static_cast<const __m256i *>(from));
+  }
+  TW_INLINE static __m512 widen_float16(const void *from) {
+    return _mm512_maskz_cvtph_ps(0xFFFF, load_half(from));
+  }
+  TW_INLINE static __m512i widen_uint16(const void *from) {
+    return _mm512_maskz_cvtepu16_epi32(0xFFFF, load_half(from));
+  }
+  TW_INLINE static __m512i widen_int8(const void *from) {
+    return _mm512_cvtepi8_epi16(load_half(from));
+  }
+
+  TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
+    sum += Words(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+    asm("" : "+v"(sum));  // or else the additions are regrouped, at the cost of registers
+    return sum;
+  }
+
+  TW_INLINE static __m512 load_first(const void *from, int64_t count) {
+    return _mm512_maskz_loadu_ps(static_cast<__mmask16>((1 << count) - 1), from);
+  }
+  TW_INLINE static void store_first(void *to, __m512 value, int64_t count) {
+    _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1 << count) - 1), value);
+  }
+};
+
+}  // namespace
+}  // namespace tw

@@ -1,0 +1,109 @@
+// GPUs, and the streams that work is queued on.
+#pragma once
+
+#include <string>
+
+#include "backend/cuda/driver.h"
+#include "core/view.h"
+
+namespace tw::cuda {
+
+inline constexpr int kMaxDevices = 64;
+
+// "cpu", or such as "cuda:0".
+std::string name_of(tw_device device);
+
+inline bool is_on_gpu(const View &view) { return view.device.type == TW_DEVICE_CUDA; }
+
+// What the driver says of GPU `index`, even of one that libtw can't use. It makes no context.
+const tw_cuda_properties &properties_of(int index);
+
+// A GPU that libtw can use, with the primary context, which it shares with the CUDA runtime and so
+// with torch and CuPy. Devices are never destroyed, since the driver may be gone at exit.
+struct Device {
+  // Opens it at the first call. Throws if it can't be used.
+  static const Device &at(int index);
+
+  tw_device id() const { return {TW_DEVICE_CUDA, index}; }
+
+  const Driver &api;
+  int index;
+  const tw_cuda_properties &properties;
+  CUctx_st *context;
+  CUmemPoolHandle_st *workspace_pool;
+};
+
+// One of a device's streams. While it exists, the device's context is this thread's current one.
+class Queue {
+ public:
+  Queue(const Device &device, tw_stream stream);
+  Queue(const Queue &) = delete;
+  Queue &operator=(const Queue &) = delete;
+  ~Queue();
+
+  const Device &device() const { return device_; }
+  const Driver &api() const { return device_.api; }
+  tw_stream stream() const { return stream_; }
+  CUstream_st *handle() const { return reinterpret_cast<CUstream_st *>(stream_); }
+
+  bool is_capturing() const;
+  // Throws "can't `action` while ..." if it is.
+  void refuse_capture(std::string_view action) const;
+
+  // Blocks until the work that is queued has run.
+  void finish() const;
+
+ private:
+  const Device &device_;
+  const tw_stream stream_;
+  int capture_mode_ = kRelaxedCapture;
+};
+
+// A stream of libtw's own, which waits for no other. It must not outlive `other`.
+class PrivateStream {
+ public:
+  explicit PrivateStream(const Queue &other);
+  PrivateStream(const PrivateStream &) = delete;
+  PrivateStream &operator=(const PrivateStream &) = delete;
+  ~PrivateStream() { api_.destroy_stream(handle_); }
+
+  tw_stream stream() const { return reinterpret_cast<tw_stream>(handle_); }
+
+ private:
+  const Driver &api_;
+  CUstream_st *handle_ = nullptr;
+};
+
+// The point that a stream had reached when this was made. Thread-safe.
+class Event {
+ public:
+  explicit Event(const Queue &queue);
+  Event(const Event &) = delete;
+  Event &operator=(const Event &) = delete;
+  ~Event();
+
+  // Makes later work on `queue` wait for that point. The host doesn't wait.
+  void precede(const Queue &queue) const;
+
+  // It needs a Queue of the device to exist.
+  bool has_passed() const;
+
+ private:
+  const Device &device_;
+  CUevent_st *handle_ = nullptr;
+};
+
+// As tw_cuda_order().
+void order(const Device &device, tw_stream first, tw_stream then);
+
+// Runs `release(queue)`, for a destructor: a failure is dropped, and a forked child does nothing.
+template <class Release>
+void release_on(const Device &device, tw_stream stream, const Release &release) noexcept {
+  if (is_forked()) return;
+  try {
+    release(Queue(device, stream));
+  } catch (const std::exception &) {
+  }
+}
+
+}  // namespace tw::cuda

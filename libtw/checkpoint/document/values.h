@@ -1,0 +1,24 @@
+// Reading plain values of an expected shape. Each function gives nothing for a value of another
+// shape, and looks through records that have been interpreted.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "checkpoint/document/document.h"
+
+namespace tw {
+
+// The items of a tuple, a list or a record of such a sequence.
+std::optional<Values> sequence_of(Value value);
+
+// The alternating keys and values of a dict or a record of one.
+std::optional<Values> mapping_of(Value value);
+
+// The value under a string key in a small dict, or in the state of an object that has one.
+Value lookup(Value value, std::string_view key);
+
+// A sequence of integers.
+std::optional<Dims> dims_of(Value value);
+
+}  // namespace tw

@@ -1,0 +1,87 @@
+// Finds out what a pickle's inert records stand for. A table of rules says which calls make
+// tensors, arrays and Python's own containers; all other records stay as they are.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "checkpoint/document/values.h"
+#include "checkpoint/input/cursor.h"
+#include "checkpoint/pickle/machine.h"
+
+namespace tw {
+
+// What the container knows about the storages that a pickle refers to.
+struct Storages {
+  // The storage called `key`, in native byte order as far as `dtype` tells, of at least `size`
+  // bytes. Null if it is lost from a file that is being salvaged.
+  std::function<std::shared_ptr<Storage>(std::string_view key, tw_dtype dtype, int64_t size)> find;
+  bool byte_swapped = false;
+  // What the pickle lies in, if that has a checksum. Reading an array verifies it.
+  Source pickle{};
+  // For a container with persistent ids of its own: what one stands for.
+  std::function<Value(Value id)> resolve_id{};
+};
+
+class Interpreter;
+
+// One record, as a rule sees it.
+struct Call {
+  Interpreter &interpreter;
+  pickle::Object &object;
+  const pickle::Global &callable;
+  Values args;
+
+  // Resolved; Kind::Absent past the last.
+  Value arg(size_t index) const;
+  [[noreturn]] void malformed() const;
+};
+
+// `apply` gives what the record stands for, or nothing to leave it a record, maybe a changed one.
+// A name that starts or ends with '*' matches by its other end.
+struct Rule {
+  std::string_view module, name;
+  Value (*apply)(const Call &call);
+};
+
+std::span<const Rule> python_rules();
+std::span<const Rule> dill_rules();
+std::span<const Rule> numpy_rules();
+std::span<const Rule> torch_rules();
+
+// Decodes a pickle into the document's heap, for an Interpreter to run on.
+pickle::Decoded decode_pickle(const Source &input, Document &document,
+                              const pickle::AfterBuild &after_build = nullptr);
+
+// The dtype of "FloatStorage", "FloatTensor" and their kin. The quantized ones give their integers.
+tw_dtype dtype_of_class(std::string_view name, std::string_view suffix);
+
+// What one of torch's persistent ids stands for.
+Value resolve_persistent_id(Interpreter &interpreter, Value id);
+
+class Interpreter {
+ public:
+  Interpreter(Document &target, Storages source) : document(target), storages(std::move(source)) {}
+
+  // Resolves the records from number `first` on, which are those of one pickle.
+  void run(size_t first);
+
+  // What `value` stands for.
+  Value resolve(Value value);
+
+  // Treats `object` as a call of `callable`. Nothing if no rule makes a value of it.
+  Value apply(pickle::Object &object, Value callable, Values args);
+
+  // As in values.h, for values that may not have been resolved yet.
+  std::optional<Values> sequence(Value value) { return sequence_of(resolve(value)); }
+  std::optional<Values> mapping(Value value) { return mapping_of(resolve(value)); }
+  Value lookup(Value dict, std::string_view key) { return resolve(tw::lookup(resolve(dict), key)); }
+  std::optional<Dims> dims(Value value) { return dims_of(resolve(value)); }
+
+  Document &document;
+  const Storages storages;
+};
+
+}  // namespace tw

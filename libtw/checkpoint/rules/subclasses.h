@@ -1,0 +1,15 @@
+// The attributes that Python sets on a tensor, and the subclasses that keep their values in them.
+#pragma once
+
+#include "checkpoint/rules/interpreter.h"
+
+namespace tw {
+
+// The dict of attributes in a tensor's pickled `state`, or nothing if there are none.
+Value attributes_in(Interpreter &interpreter, Value state);
+
+// `outer` is an unreadable instance of the class `type`, with attributes but no storage of its own.
+// The result has the values of an inner tensor if the class plainly stands for that one.
+Leaf as_wrapper(Interpreter &interpreter, Leaf outer, Value type);
+
+}  // namespace tw

@@ -1,0 +1,51 @@
+// Putting a tensor together from the pieces that the ranks of a distributed job saved.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "checkpoint/document/document.h"
+
+namespace tw {
+
+// A box of a tensor's elements.
+struct Piece {
+  Dims offsets;
+  Leaf leaf;
+  int64_t rank = 0;  // that saved it
+  int64_t term = 0;  // see Pieces::terms
+};
+
+enum class Reduction { Sum, Average, Product, Min, Max };
+
+// A tensor, and those of its pieces that were found. Pieces may repeat or overlap.
+struct Pieces {
+  tw_dtype dtype;
+  Dims shape;
+  std::vector<Piece> found{};
+  // The tensor is the reduction of this many tensors of its shape, and each piece belongs to one.
+  int64_t terms = 1;
+  Reduction reduction = Reduction::Sum;
+};
+
+struct Assembly {
+  // If a part of the tensor is missing, the leaf raises when it is read, and keeps the pieces in
+  // Leaf::pieces. It also raises if pieces turn out to differ where they overlap.
+  Leaf leaf;
+  // The rank of the first piece that overlaps earlier ones and is not a replica of one. No single
+  // save cuts a tensor in two ways.
+  std::optional<int64_t> stray_rank{};
+};
+
+// Checks the geometry, and reads no element. A piece outside the tensor is an error.
+Assembly put_together(Pieces pieces, Document &document);
+
+// The problem of a tensor that has a part missing.
+inline constexpr std::string_view kOnlyASlice =
+    "it is one rank's slice of a distributed tensor; open the folder that holds the files of all "
+    "ranks";
+
+[[noreturn]] void fail_missing_rank(std::string_view evidence);
+[[noreturn]] void fail_two_saves(std::string_view evidence);
+
+}  // namespace tw

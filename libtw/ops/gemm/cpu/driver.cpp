@@ -1,0 +1,231 @@
+// A task is three nested loops over blocks: of rows outermost, then of columns, then of the depth.
+// A block of B stays in the second-level cache while strips of A pass over it. Sums wait in the
+// thread's own memory until the last block of the depth, so C is visited once.
+//
+// Each thread stages its own rows and packs its own blocks, and each element of C belongs to one
+// task. So threads share nothing that changes, and never wait for each other.
+#include "ops/gemm/cpu/driver.h"
+
+#include "backend/cpu/thread_pool.h"
+#include "core/dtype.h"
+#include "ops/gemm/cpu/panels.h"
+#include "ops/gemm/cpu/rows.h"
+
+namespace tw::gemm {
+namespace {
+
+std::byte *batch_start(const Matrices &operand, const Dims &batch, int64_t index) {
+  int64_t offset = 0;
+  for (int dim = batch.size() - 1; dim >= 0; index /= batch[dim--]) {
+    offset += index % batch[dim] * operand.batch_strides[dim];
+  }
+  return operand.data + offset;
+}
+
+// Where a thread's buffers start in its scratch memory, after that of the panels.
+struct Buffers {
+  int64_t sums_stride, rows, sums, list, end;
+
+  Buffers(const Product &product, const Route &route, const Plan &plan)
+      : sums_stride(whole_lines(plan.block_columns * info(route.kernel.sum_dtype).size)),
+        rows(whole_lines(PanelSource::scratch_bytes(product, route, plan))),
+        sums(rows + whole_lines(RowSource::scratch_bytes(product, route, plan))),
+        list(sums + sums_stride *
+                        (plan.block_depth < product.k ? plan.block_rows : route.kernel.strip_rows)),
+        end(list + (product.scatter ? plan.block_rows * int64_t{sizeof(int64_t)} : 0)) {}
+};
+
+// One thread's share of a product.
+class Worker {
+ public:
+  Worker(const Product &product, const Route &route, const Plan &plan, const Buffers &buffers,
+         std::byte *scratch)
+      : product_(product),
+        route_(route),
+        kernel_(route.kernel),
+        plan_(plan),
+        panels_(product, route, scratch),
+        rows_(product, route, plan, scratch + buffers.rows),
+        sums_(scratch + buffers.sums),
+        list_(reinterpret_cast<int64_t *>(scratch + buffers.list)),
+        sums_stride_(buffers.sums_stride),
+        sum_size_(info(kernel_.sum_dtype).size),
+        sums_are_results_(product.c.dtype == kernel_.sum_dtype && !kernel_.stage &&
+                          product.alpha == 1 && product.beta == 0 && !product.scatter &&
+                          product.activation == TW_ACTIVATION_NONE) {
+    const tw_dtype wide = sum_dtype(product.c.dtype);
+    if (product.c.dtype != wide) narrow_.emplace(wide, product.c.dtype);
+  }
+
+  void run(int64_t task, const Destinations &destinations) {
+    // A thread mostly gets neighbouring tasks, so neighbours share the operand that needs
+    // preparing.
+    const int64_t parts = plan_.row_parts * plan_.column_parts, part = task % parts;
+    const bool shares_rows = route_.a == ARoute::Staged;
+    const int64_t row_part = shares_rows ? part / plan_.column_parts : part % plan_.row_parts;
+    const int64_t column_part = shares_rows ? part % plan_.column_parts : part / plan_.row_parts;
+    const Range columns =
+        Range{0, product_.n}.part(column_part, plan_.column_parts, plan_.task_unit);
+
+    const int64_t first = task / parts * plan_.task_batches;
+    for (int64_t i = first; i < std::min(first + plan_.task_batches, plan_.batches); ++i) {
+      a_ = batch_start(product_.a, product_.batch, i);
+      b_ = batch_start(product_.b, product_.batch, i);
+      bias_ = batch_start(product_.bias, product_.batch, i);
+      c_ = batch_start(product_.c, product_.batch, i);
+      if (product_.scatter) {
+        run_scattered(destinations.part(row_part), columns);
+      } else {
+        run_rows(Range{0, product_.m}.part(row_part, plan_.row_parts, kernel_.strip_rows), columns);
+      }
+    }
+  }
+
+ private:
+  void run_rows(Range rows, Range columns) {
+    const int64_t blocks = ceil_div(rows.size(), plan_.block_rows);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const Range within = rows.part(block, blocks, kernel_.strip_rows);
+      run_row_block({within.begin, within.size()}, columns);
+    }
+  }
+
+  // The task owns these rows of C, and adds to them in the order of the product's rows.
+  void run_scattered(Range owned, Range columns) {
+    for (int64_t row = 0; row < product_.m;) {
+      int64_t count = 0;
+      for (; row < product_.m && count < plan_.block_rows; ++row) {
+        const int64_t destination = product_.scatter.rows[row];
+        list_[count] = row;
+        count += (destination >= owned.begin) & (destination < owned.end);
+      }
+      if (count > 0) run_row_block({list_[0], count, list_}, columns);
+    }
+  }
+
+  void run_row_block(const RowBlock &rows, Range columns) {
+    rows_.start(a_, rows);
+    const int64_t blocks = ceil_div(columns.size(), plan_.block_columns);
+    for (int64_t block = 0; block < blocks; ++block) {
+      const Range within = columns.part(block, blocks, plan_.block_unit);
+      Range depth;
+      do {
+        depth = {depth.end, std::min(depth.end + plan_.block_depth, product_.k)};
+        multiply_block(rows, within, depth);
+      } while (depth.end < product_.k);
+    }
+  }
+
+  void multiply_block(const RowBlock &rows, Range columns, Range depth) {
+    const std::array<Panels, 2> block = panels_.block(b_, columns, depth);
+    const bool is_first = depth.begin == 0, is_last = depth.end == product_.k;
+    // Strips are nearly equal, since a very short one can't keep the multipliers busy.
+    const int64_t strips = ceil_div(rows.count, kernel_.strip_rows);
+    const int64_t short_rows = rows.count / strips, tall_strips = rows.count % strips;
+    const int64_t panel_rows = ceil_div(depth.size(), kernel_.b_group);
+
+    Strip strip;
+    strip.depth = depth.size();
+    strip.b_is_streamed = plan_.streams_b;
+    strip.partial_stride = sums_stride_;
+    strip.bias_stride = product_.bias.row_stride;
+    for (int64_t index = 0, first = 0; index < strips; ++index, first += strip.rows) {
+      strip.rows = short_rows + (index < tall_strips);
+      rows_.point(strip, first, depth);
+      strip.next_c.bytes = 0;
+      if (is_last && product_.scatter) point_at_next_results(strip, rows, first, columns);
+      std::byte *const strip_sums = sums_ + (is_first && is_last ? 0 : first * sums_stride_);
+
+      for (const Panels &panels : block) {
+        strip.columns = panels.columns.size();
+        if (strip.columns == 0) continue;
+        strip.b = panels.data;
+        strip.b_row_stride = panels.row_stride;
+        strip.b_panel_stride = panels.panel_stride;
+        // Each strip fetches its share of the next block.
+        strip.next_b_step =
+            panels.next_offset && plan_.fetches_b ? ceil_div(panels.row_stride, strips) : 0;
+        strip.next_b_offset = panels.next_offset + index * panel_rows * strip.next_b_step;
+
+        std::byte *const sums = strip_sums + (panels.columns.begin - columns.begin) * sum_size_;
+        const bool stores =
+            is_last && sums_are_results_ && (strip.columns & (kernel_.lanes - 1)) == 0;
+        strip.partial = is_first ? nullptr : sums;
+        strip.out = stores ? c_at(rows[first], panels.columns.begin) : sums;
+        strip.out_stride = stores ? product_.c.row_stride : sums_stride_;
+        strip.bias = stores ? bias_at(rows[first], panels.columns.begin) : nullptr;
+        kernel_.multiply(strip);
+        if (is_last && !stores) finish(rows, {first, first + strip.rows}, panels.columns, sums);
+      }
+    }
+  }
+
+  void finish(const RowBlock &rows, Range strip, Range columns, std::byte *sums) const {
+    Epilogue epilogue;
+    epilogue.rows = strip.size();
+    epilogue.columns = columns.size();
+    epilogue.sums = sums;
+    epilogue.sums_stride = sums_stride_;
+    for (int64_t i = 0; i < strip.size(); ++i) {
+      const int64_t row = rows[strip.begin + i];
+      epilogue.c[i] = narrow_ ? sums + i * sums_stride_ : c_at(row, columns.begin);
+      epilogue.bias[i] = bias_at(row, columns.begin);
+    }
+    epilogue.alpha = product_.alpha;
+    epilogue.beta = product_.beta;
+    epilogue.activation = product_.activation;
+    epilogue.adds = static_cast<bool>(product_.scatter);
+    epilogue.corrections = kernel_.stage ? rows_.corrections() + strip.begin : nullptr;
+    epilogue.column_scales =
+        product_.column_scales ? product_.column_scales + columns.begin : nullptr;
+    kernel_.finish(epilogue);
+    for (int64_t i = 0; narrow_ && i < strip.size(); ++i) {
+      (*narrow_)(epilogue.c[i], c_at(rows[strip.begin + i], columns.begin), columns.size());
+    }
+  }
+
+  void point_at_next_results(Strip &strip, const RowBlock &rows, int64_t first,
+                             Range columns) const {
+    for (int64_t i = 0; i < strip.rows; ++i) {
+      const int64_t row = rows[std::min(first + strip.rows + i, rows.count - 1)];
+      strip.next_c.rows[i] = c_at(row, columns.begin);
+    }
+    strip.next_c.bytes = columns.size() * product_.c.item_size;
+  }
+
+  std::byte *c_at(int64_t row, int64_t column) const {
+    return c_ + product_.scatter[row] * product_.c.row_stride + column * product_.c.item_size;
+  }
+  const std::byte *bias_at(int64_t row, int64_t column) const {
+    return bias_ ? bias_ + row * product_.bias.row_stride + column * sum_size_ : nullptr;
+  }
+
+  const Product &product_;
+  const Route &route_;
+  const Kernel &kernel_;
+  const Plan &plan_;
+  PanelSource panels_;
+  RowSource rows_;
+  std::byte *const sums_;
+  int64_t *const list_;
+  const int64_t sums_stride_, sum_size_;
+  const bool sums_are_results_;  // so that the kernel can store them in C
+  std::optional<Converter> narrow_;
+  const std::byte *a_ = nullptr, *b_ = nullptr, *bias_ = nullptr;
+  std::byte *c_ = nullptr;
+};
+
+}  // namespace
+
+void run_product(const Product &product, const InstructionSet &set, int max_threads) {
+  const Route route = choose_route(product, set);
+  const Plan plan = make_plan(product, route, l2_cache_bytes(), threads_allowed(max_threads));
+  const Buffers buffers(product, route, plan);
+  const Destinations destinations(product.scatter, plan.row_parts);
+  share_tasks(plan.tasks(), plan.threads, buffers.end, [&](Tasks &tasks, std::byte *scratch) {
+    Worker worker(product, route, plan, buffers, scratch);
+    while (const std::optional<int64_t> task = tasks.next()) worker.run(*task, destinations);
+  });
+}
+
+}  // namespace tw::gemm

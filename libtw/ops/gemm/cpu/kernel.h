@@ -1,0 +1,98 @@
+// What the blocking driver needs from a micro-kernel. All strides are in bytes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tw.h"
+
+namespace tw::gemm {
+
+inline constexpr int kMaxStripRows = 32;
+inline constexpr int kMaxTileVectors = 8;  // the widest tile, which strips of very few rows use
+inline constexpr int kCacheLine = 64;
+
+// The starts of rows that are needed soon.
+struct RowsAhead {
+  const std::byte *rows[kMaxStripRows];
+  int64_t bytes;  // or 0
+};
+
+// One call of a micro-kernel: out = A @ B + partial + bias, for a few rows of A. `out`, `partial`
+// and `bias` are in the dtype of the sums, and are written or read in whole vectors.
+struct Strip {
+  int64_t rows, columns, depth;
+  const std::byte *a[kMaxStripRows];
+  // B consists of panels of Kernel::panel_columns. For a dot kernel, each column is a panel.
+  const std::byte *b;
+  int64_t b_row_stride, b_panel_stride;
+  // Whether each row of B comes from main memory, which is fastest two cache lines at a time.
+  bool b_is_streamed;
+  std::byte *out;
+  const std::byte *partial, *bias;  // or null
+  int64_t out_stride, partial_stride, bias_stride;
+  // What to prefetch meanwhile. That memory is never read, and so needn't exist.
+  int64_t next_b_offset;     // from each panel
+  int64_t next_b_step;       // bytes to prefetch for each row of the panel, or 0
+  RowsAhead next_a, next_c;  // as many rows as the strip has
+};
+
+// What the epilogue needs to turn the sums of a staged row of A into results.
+struct RowCorrection {
+  uint32_t offset;  // to add, modulo 2^32
+  float scale;      // if the row was quantized
+};
+
+// The arguments of a strip's epilogue: C = activation(alpha * sums + beta * C + bias). With `adds`,
+// beta is 0 and the value is added to C.
+struct Epilogue {
+  int64_t rows, columns;
+  std::byte *sums;  // may be overwritten; each row has room for whole vectors
+  int64_t sums_stride;
+  std::byte *c[kMaxStripRows];  // written in order, so the rows needn't be distinct
+  const std::byte *bias[kMaxStripRows];
+  double alpha, beta;  // C is not read if beta is 0
+  tw_activation activation;
+  bool adds;
+  const RowCorrection *corrections;  // if Kernel::stage made them
+  const float *column_scales;        // if the weight format has scales
+};
+
+struct Kernel {
+  // The dtypes of A as `multiply` reads it, and of the sums.
+  tw_dtype a_dtype = TW_DTYPE_UNKNOWN, sum_dtype = TW_DTYPE_UNKNOWN;
+  // How many consecutive elements along K make one broadcast of A, and how many lie side by side in
+  // a panel of B.
+  int64_t a_group = 1, b_group = 1;
+  int64_t strip_rows = 0, panel_columns = 0;
+  int64_t lanes = 1;  // columns that are computed together, whether all are wanted or not
+  // Whether the rows of A must be evenly spaced, and padded with zeros to whole cache lines.
+  bool needs_padded_a = false;
+  // Whether `multiply` prefetches the next block of B, which then needs room in the cache.
+  bool prefetches_b = false;
+
+  void (*multiply)(const Strip &strip) = nullptr;
+  void (*finish)(const Epilogue &epilogue) = nullptr;
+  // Copies a matrix of any strides into one panel, padding it with zeros to whole groups and lanes.
+  void (*pack)(const std::byte *source, int64_t row_stride, int64_t column_stride, int64_t rows,
+               int64_t columns, std::byte *panel) = nullptr;
+
+  // Rewrites a row of A, given in `unstaged_dtype`, as `multiply` reads it. It is null if a plain
+  // conversion to `a_dtype` will do.
+  RowCorrection (*stage)(const std::byte *row, int64_t depth, std::byte *staged) = nullptr;
+  tw_dtype unstaged_dtype = TW_DTYPE_UNKNOWN;
+
+  explicit operator bool() const { return multiply != nullptr; }
+};
+
+// A dot kernel needs a K of at least this.
+inline constexpr int64_t kMinDotDepth = 32;
+
+// Prefetches into the second-level cache. The address is computed as an integer, since it may lie
+// outside any object.
+[[gnu::always_inline]] inline void prefetch(const void *base, int64_t offset) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset);
+  __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 2);
+}
+
+}  // namespace tw::gemm

@@ -1,0 +1,32 @@
+// A layer whose weights are packed once.
+#pragma once
+
+#include "core/bytes.h"
+#include "ops/gemm/cpu/operands.h"
+#include "ops/gemm/weights/format.h"
+
+namespace tw::gemm {
+
+// Immutable, and so thread-safe.
+class Linear {
+ public:
+  // `quantize` is the dtype of a weight format with scales, or 0 to keep the weight's dtype.
+  Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
+         const Settings &settings);
+
+  // For its dtype and shape.
+  const View &weight() const { return weight_; }
+
+  void apply(View x, View y, const IndexViews &indices, int max_threads) const;
+
+ private:
+  void pack(const View &weight, const WeightFormat &format, const Kernel &kernel);
+  Bytes quantize(View &rows, int64_t first, const WeightFormat &format) const;
+
+  Settings settings_;
+  View weight_;
+  tw_dtype packed_dtype_;
+  Bytes panels_, bias_, scales_;
+};
+
+}  // namespace tw::gemm

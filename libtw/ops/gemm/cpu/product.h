@@ -1,0 +1,41 @@
+// A batch of matrix products in the form that the driver takes.
+#pragma once
+
+#include "core/dims.h"
+#include "ops/gemm/cpu/indices.h"
+#include "tw.h"
+
+namespace tw::gemm {
+
+// One operand, aligned to its elements. All strides are in bytes.
+struct Matrices {
+  std::byte *data = nullptr;
+  tw_dtype dtype = TW_DTYPE_UNKNOWN;
+  int64_t item_size = 0;
+  int64_t row_stride = 0, column_stride = 0;
+  Dims batch_strides{};
+};
+
+// C (m x n) = activation(alpha * A (m x k) @ B (k x n) + beta * C + bias), for each index of
+// `batch`, or with `scatter` C += that.
+//
+// The rows of C and of the bias are contiguous, and so are those of A unless can_transpose(). C
+// overlaps no operand, and isn't empty. The bias is in C's sum_dtype(). C may be narrower than that
+// only if it isn't read.
+struct Product {
+  int64_t m, n, k;
+  Dims batch;
+  Matrices a, b, bias, c;
+  double alpha, beta;
+  tw_activation activation;
+  Indices gather, scatter;
+  bool b_is_packed;            // by pack_panels(), so that it has no strides
+  const float *column_scales;  // null unless B's format has scales
+};
+
+// Whether the driver takes an A of any strides.
+inline bool can_transpose(tw_dtype a, tw_dtype b, bool has_indices) {
+  return a == b && (a == TW_FLOAT32 || a == TW_FLOAT64) && !has_indices;
+}
+
+}  // namespace tw::gemm

@@ -1,0 +1,31 @@
+// Which micro-kernel a product runs on, and how A and B reach that kernel.
+#pragma once
+
+#include "ops/gemm/cpu/product.h"
+#include "ops/gemm/weights/format.h"
+
+namespace tw::gemm {
+
+enum class ARoute {
+  InPlace,
+  Transposed,  // a few strips at a time, for each block of B
+  Staged,      // whole rows are converted, quantized or padded, once for all blocks of B
+};
+
+enum class BRoute {
+  Prepacked,
+  Packed,  // a block at a time
+  RowsInPlace,
+  ColumnsInPlace,  // for a dot kernel
+};
+
+// The route decides how sums are rounded, and so must not depend on the number of threads.
+struct Route {
+  const Kernel &kernel;
+  ARoute a;
+  BRoute b;
+};
+
+Route choose_route(const Product &product, const InstructionSet &set);
+
+}  // namespace tw::gemm

@@ -1,0 +1,115 @@
+// The numbers here come from counting blocks and bytes. None has been fitted to a GPU's timings.
+#include "ops/gemm/cuda/heuristic.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/arithmetic.h"
+#include "core/dtype.h"
+#include "core/error.h"
+#include "ops/gemm/shapes.h"
+
+namespace tw::cuda {
+namespace {
+
+// The kernel for rows reads B once for each of its tiles. Tensor cores overtake it after the first,
+// since their wasted rows cost next to nothing; plain cores take longer to.
+constexpr int64_t kRowsBeforeTensor = 4, kRowsBeforePlain = 16;
+
+// Loading one element of a tile's edge costs as much as this many of its multiply-adds.
+constexpr double kCostOfLoad = 48;
+
+// A split must pay for writing its sums, and for a second launch.
+constexpr int64_t kLeastSplitDepth = 256, kMostSplits = 16;
+
+// A multiprocessor holds one block of a tile with this many elements, and at least two of a
+// smaller.
+constexpr int kLargeTile = 128 * 128;
+
+// With fewer multiply-adds, one more launch takes longer than the slow loop.
+constexpr double kLeastWorkToRepack = 1 << 20;
+
+bool is_tf32(const KernelInfo &kernel) {
+  return kernel.family == Family::Tensor && kernel.a == TW_FLOAT32;
+}
+
+double blocks_of(const Problem &problem, const KernelInfo &kernel) {
+  return static_cast<double>(ceil_div(problem.m, kernel.tile.m)) *
+         static_cast<double>(ceil_div(problem.n, kernel.tile.n)) *
+         static_cast<double>(problem.batch);
+}
+
+Family choose_family(const Problem &problem) {
+  const bool has_tensor_cores =
+      problem.a == TW_INT8 || (problem.a == problem.b && info(problem.a).size == 2);
+  const int64_t few = has_tensor_cores ? kRowsBeforeTensor : kRowsBeforePlain;
+  if (problem.a != TW_INT8 && problem.m <= few && problem.layout.b_along_k) return Family::Rows;
+  return has_tensor_cores || problem.allows_tf32 ? Family::Tensor : Family::Plain;
+}
+
+// How many operands must be copied before the kernel can read them at full speed.
+int copies_for(const Problem &problem, const KernelInfo &kernel) {
+  const bool has_layout = kernel.family == Family::Tensor;
+  return (kernel.a != problem.a ||
+          (has_layout && kernel.layout.a_along_k != problem.layout.a_along_k)) +
+         (kernel.b != problem.b ||
+          (has_layout && kernel.layout.b_along_k != problem.layout.b_along_k));
+}
+
+// The work of the busiest multiprocessor.
+double cost_of(const Problem &problem, const KernelInfo &kernel, int multiprocessors) {
+  const Tile &tile = kernel.tile;
+  const int splits = choose_splits(problem, kernel, multiprocessors);
+  const double waves = std::ceil(blocks_of(problem, kernel) * splits / multiprocessors);
+  const double depth = static_cast<double>(ceil_div(problem.k, splits) + kLeastSplitDepth);
+  return waves * depth * (tile.m * tile.n + kCostOfLoad * (tile.m + tile.n));
+}
+
+}  // namespace
+
+bool can_serve(const KernelInfo &kernel, const Problem &problem) {
+  const auto takes = [](tw_dtype wanted, tw_dtype given) {
+    return wanted == given || (wanted == TW_FLOAT32 && gemm::sums_in_float32(given));
+  };
+  return is_product(kernel.family) && takes(kernel.a, problem.a) && takes(kernel.b, problem.b) &&
+         (problem.allows_tf32 || !is_tf32(kernel));
+}
+
+bool prefers_transpose(int64_t m, int64_t n) { return n <= kRowsBeforePlain && m > n; }
+
+int choose_splits(const Problem &problem, const KernelInfo &kernel, int multiprocessors) {
+  const int resident = kernel.tile.m * kernel.tile.n >= kLargeTile ? 1 : 2;
+  const double room = resident * multiprocessors / std::max(blocks_of(problem, kernel), 1.0);
+  const int64_t deep_enough = problem.k / std::max<int64_t>(kLeastSplitDepth, 2 * kernel.tile.k);
+  return static_cast<int>(
+      std::clamp<int64_t>(std::min(static_cast<int64_t>(room), deep_enough), 1, kMostSplits));
+}
+
+Plan choose_plan(const Problem &problem, int multiprocessors) {
+  const Family family = choose_family(problem);
+  const KernelInfo *best = nullptr;
+  std::pair<int, double> least;
+  for (const KernelInfo &kernel : kShippedKernels) {
+    if (kernel.family != family || !can_serve(kernel, problem)) continue;
+    const std::pair cost(copies_for(problem, kernel), cost_of(problem, kernel, multiprocessors));
+    if (!best || cost < least) {
+      best = &kernel;
+      least = cost;
+    }
+  }
+  if (!best) {
+    fail(TW_ERR_UNSUPPORTED, "no GPU kernel multiplies ", info(problem.a).name, " by ",
+         info(problem.b).name);
+  }
+  return {best, choose_splits(problem, *best, multiprocessors)};
+}
+
+bool is_worth_repacking(const Problem &problem) {
+  double work = 1;
+  for (const int64_t size : {problem.m, problem.n, problem.k, problem.batch}) {
+    work *= static_cast<double>(size);
+  }
+  return work >= kLeastWorkToRepack;
+}
+
+}  // namespace tw::cuda

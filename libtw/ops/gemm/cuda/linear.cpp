@@ -1,0 +1,65 @@
+#include "ops/gemm/cuda/linear.h"
+
+#include "ops/gemm/cuda/kernels.h"
+#include "ops/gemm/shapes.h"
+
+namespace tw::cuda {
+
+Linear::Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
+               const Settings &settings, tw_stream stream)
+    : settings_(settings) {
+  gemm::check_parameters(weight, bias);
+  const tw_device device = is_on_gpu(weight) ? weight.device : bias->device;
+  check_operand(weight, "the weight", device, "the bias");
+  if (bias) check_operand(*bias, "the bias", device, "the weight");
+  if (quantize) fail(TW_ERR_UNSUPPORTED, "a layer on a GPU can't be quantized");
+
+  const Queue queue(Device::at(device.index), stream);
+  queue.refuse_capture("make a layer");
+  if (settings.kernel) settings_.kernel = Kernels::of(queue.device()).named(settings.kernel).name;
+  weight_ = padded_buffer(queue, weight.dtype, weight.shape, Lifetime::Device);
+  convert(queue, weight, weight_.view);
+  if (bias) {
+    bias_ = padded_buffer(queue, gemm::sum_dtype(weight.dtype), bias->shape, Lifetime::Device);
+    convert(queue, *bias, bias_.view);
+  }
+  copied_.emplace(queue);
+}
+
+// A capture can't wait for work outside it, which must have finished before the graph runs.
+void Linear::wait_for_copies(const Queue &queue) const {
+  if (is_copied_ || queue.is_capturing()) return;
+  if (copied_->has_passed()) {
+    is_copied_ = true;
+  } else {
+    copied_->precede(queue);
+  }
+}
+
+void Linear::apply(View x, View y, const gemm::IndexViews &indices, tw_stream stream) const {
+  const tw_device device = weight_.view.device;
+  check_operand(x, "the input", device, "the layer");
+  check_operand(y, "the output", device, "the layer");
+  if (indices.gather) check_operand(*indices.gather, "gather", device, "the layer");
+  if (indices.scatter) check_operand(*indices.scatter, "scatter", device, "the layer");
+  gemm::fit_to_layer(weight_.view, x, y, indices);
+  check_may_be_written(y, "the output");
+
+  std::optional<View> bias;
+  if (bias_.memory.data) {
+    Dims shape = y.shape;
+    if (indices) shape[0] = indices.product_rows(x);
+    bias = View{bias_.view.data, bias_.view.dtype, shape, *broadcast_strides(bias_.view, shape)};
+  }
+  const Queue queue(Device::at(device.index), stream);
+  wait_for_copies(queue);
+  multiply(queue,
+           {.a = std::move(x),
+            .b = transposed(weight_.view),
+            .c = std::move(y),
+            .bias = std::move(bias),
+            .beta = indices.scatter ? 1.0 : 0.0},
+           indices, settings_);
+}
+
+}  // namespace tw::cuda

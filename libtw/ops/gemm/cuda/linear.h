@@ -1,0 +1,32 @@
+// A layer whose weights are on a GPU.
+#pragma once
+
+#include <atomic>
+
+#include "ops/gemm/cuda/copies.h"
+#include "ops/gemm/cuda/product.h"
+
+namespace tw::cuda {
+
+// Thread-safe, and usable on any stream. Destroying it waits for the GPU.
+class Linear {
+ public:
+  // Queues the copying of the weight and the bias, of which at least one is on a GPU.
+  Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
+         const Settings &settings, tw_stream stream);
+
+  // For its dtype and shape.
+  const View &weight() const { return weight_.view; }
+
+  void apply(View x, View y, const gemm::IndexViews &indices, tw_stream stream) const;
+
+ private:
+  void wait_for_copies(const Queue &queue) const;
+
+  Settings settings_;
+  Buffer weight_, bias_;
+  std::optional<Event> copied_;
+  mutable std::atomic<bool> is_copied_ = false;
+};
+
+}  // namespace tw::cuda

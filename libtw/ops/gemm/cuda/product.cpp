@@ -1,0 +1,246 @@
+#include "ops/gemm/cuda/product.h"
+
+#include <vector>
+
+#include "core/text.h"
+#include "ops/gemm/cuda/copies.h"
+#include "ops/gemm/cuda/indices.h"
+#include "ops/gemm/cuda/kernels.h"
+
+namespace tw::cuda {
+namespace {
+
+int64_t &row_stride(View &view) { return view.strides[view.ndim() - 2]; }
+
+// Gives an operand C's batch, by repeating it.
+void broadcast_batch(View &view, const View &c) {
+  Dims shape = c.shape;
+  shape[shape.size() - 2] = rows_of(view);
+  shape.back() = columns_of(view);
+  view.strides = *broadcast_strides(view, shape);
+  view.shape = std::move(shape);
+}
+
+// Turns products that share their B into one taller product, where the strides allow it.
+void fold_batch_into_rows(Product &product) {
+  const auto each = [&](const auto &visit) {
+    return visit(product.a) && visit(product.c) && (!product.bias || visit(*product.bias));
+  };
+  for (int dim = product.c.ndim() - 3; dim >= 0; --dim) {
+    const int64_t size = product.c.shape[dim], m = product.m;
+    const auto continues = [&](View &view) { return view.strides[dim] == row_stride(view) * m; };
+    if (size > 1 &&
+        (product.b.strides[dim] != 0 || size * m > kMaxSize || (m > 1 && !each(continues)))) {
+      return;
+    }
+    product.m *= size;
+    each([&](View &view) {
+      if (m == 1) row_stride(view) = view.strides[dim];
+      view.shape[dim + 1] = product.m;
+      view.shape.erase(dim);
+      view.strides.erase(dim);
+      return true;
+    });
+    product.b.shape.erase(dim);
+    product.b.strides.erase(dim);
+  }
+}
+
+void transpose(Product &product) {
+  product.m = product.n();
+  std::swap(product.a, product.b);
+  for (View *view : {&product.a, &product.b, &product.c}) *view = transposed(*view);
+  if (product.bias) product.bias = transposed(*product.bias);
+}
+
+Product arrange(gemm::Operands operands, const gemm::IndexViews &indices,
+                tw_activation activation) {
+  const int64_t m = indices ? indices.product_rows(operands.a) : rows_of(operands.c);
+  Product product{.a = std::move(operands.a),
+                  .b = std::move(operands.b),
+                  .c = std::move(operands.c),
+                  .bias = std::move(operands.bias),
+                  .m = m,
+                  .alpha = operands.alpha,
+                  .beta = operands.beta,
+                  .activation = activation};
+  broadcast_batch(product.a, product.c);
+  broadcast_batch(product.b, product.c);
+  if (product.bias) broadcast_batch(*product.bias, product.c);
+  if (indices || product.c.count() == 0) return product;
+  fold_batch_into_rows(product);
+  if (product.a.dtype == product.b.dtype && prefers_transpose(product.m, product.n())) {
+    transpose(product);
+  }
+  return product;
+}
+
+// Whether a row's elements lie closer together than a column's.
+bool runs_along_rows(const View &view) {
+  if (rows_of(view) == 1 || columns_of(view) == 1) return rows_of(view) == 1;
+  return std::abs(view.strides.back()) <= std::abs(view.strides[view.ndim() - 2]);
+}
+
+Problem describe(const Product &product, bool allows_tf32) {
+  const tw_dtype a = product.a.dtype, b = product.b.dtype;
+  return {.a = a,
+          .b = b,
+          .m = product.m,
+          .n = product.n(),
+          .k = product.k(),
+          .batch = batch_count(product.c),
+          .layout = {runs_along_rows(product.a), runs_along_rows(transposed(product.b))},
+          .allows_tf32 = allows_tf32 && (a == TW_FLOAT32 || a != b)};
+}
+
+// Whether each row is contiguous, and starts on a multiple of 16 bytes.
+bool has_aligned_rows(const View &view) {
+  for (int dim = 0; dim < view.ndim() - 1; ++dim) {
+    if (view.shape[dim] > 1 && view.strides[dim] * view.item_size() % 16 != 0) return false;
+  }
+  return view.strides.back() == 1 && is_aligned(view.data, 16);
+}
+
+// One product's way through the queue. The copies that it makes last as long as it does.
+class Run {
+ public:
+  Run(const Queue &queue, Product product, const Settings &settings)
+      : queue_(queue),
+        product_(std::move(product)),
+        problem_(describe(product_, settings.allows_tf32)),
+        plan_(plan(settings.kernel)),
+        kernel_(Kernels::of(queue.device()).ready(queue, *plan_.kernel)) {
+    if (plan_.splits > 1) {
+      const KernelInfo &combine = helper_kernel(Family::Combine, kernel_.info.c);
+      combine_.emplace(Kernels::of(queue.device()).ready(queue, combine));
+    }
+  }
+
+  void take_indices(const gemm::IndexViews &indices) {
+    if (indices.gather) {
+      product_.gather = keep(checked_indices(queue_, *indices.gather, rows_of(product_.a)));
+    }
+    if (indices.scatter) {
+      product_.scatter = keep(checked_indices(queue_, *indices.scatter, rows_of(product_.c)));
+    }
+  }
+
+  void take_inputs() {
+    const KernelInfo &kernel = kernel_.info;
+    const bool repacks = kernel.family != Family::Plain && is_worth_repacking(problem_);
+    // Most of a copy would be wasted on a few gathered rows.
+    const bool reads_little = product_.gather && product_.m < rows_of(product_.a) / 8;
+    take_input(product_.a, kernel.a, !kernel.layout.a_along_k, repacks && !reads_little);
+    // The kernel for rows reads B about once, as the copy itself would.
+    take_input(product_.b, kernel.b, kernel.layout.b_along_k,
+               repacks && kernel.family == Family::Tensor);
+    if (product_.bias && product_.bias->dtype != kernel.c && product_.bias->dtype != kernel.sums) {
+      replace_by_copy(*product_.bias, kernel.sums);  // a named kernel is wider than the operands
+    }
+  }
+
+  void finish() {
+    // A C of 16 bits that is added to would be rounded more than once.
+    const tw_dtype dtype = product_.scatter ? kernel_.info.sums : kernel_.info.c;
+    const View destination = product_.c;
+    const double scale = product_.scatter ? product_.beta : 1;
+    if (destination.dtype == dtype && !overlaps_an_input()) {
+      if (scale != 1) convert(queue_, destination, destination, scale);
+      return launch();
+    }
+    const Buffer result = padded_buffer(queue_, dtype, destination.shape);
+    // A row that a bad index leaves out must keep its values.
+    if (product_.beta != 0 || product_.scatter || product_.gather) {
+      convert(queue_, destination, result.view, scale);
+    }
+    product_.c = result.view;
+    launch();
+    convert(queue_, result.view, destination);
+  }
+
+ private:
+  Plan plan(const char *name) const {
+    Kernels &kernels = Kernels::of(queue_.device());
+    if (!name) return kernels.plan_for(problem_);
+    const KernelInfo &kernel = kernels.named(name);
+    check_serves(kernel, problem_);
+    return {&kernel, choose_splits(problem_, kernel, queue_.device().properties.multiprocessors)};
+  }
+
+  const std::byte *keep(Bytes memory) { return copies_.emplace_back(std::move(memory)).data; }
+
+  // Matrices that the view only repeats are copied once.
+  void replace_by_copy(View &view, tw_dtype dtype) {
+    View source = view;
+    for (int dim = 0; dim < view.ndim() - 2; ++dim) {
+      if (view.strides[dim] == 0) source.shape[dim] = 1;
+    }
+    const Buffer copy = padded_buffer(queue_, dtype, source.shape);
+    keep(copy.memory);
+    convert(queue_, source, copy.view);
+    view = {copy.view.data, dtype, view.shape, *broadcast_strides(copy.view, view.shape)};
+  }
+
+  // `by_columns` says that the kernel wants the view's columns contiguous, and not its rows.
+  void take_input(View &view, tw_dtype dtype, bool by_columns, bool repacks) {
+    View rows = by_columns ? transposed(view) : view;
+    const bool is_fast = columns_of(rows) == 1 || has_aligned_rows(rows);
+    if (view.dtype == dtype && (is_fast || !repacks)) return;
+    replace_by_copy(rows, dtype);
+    view = by_columns ? transposed(rows) : rows;
+  }
+
+  bool overlaps_an_input() const {
+    const View &c = product_.c;
+    return may_overlap(c, product_.a) || may_overlap(c, product_.b) ||
+           (product_.bias && may_overlap(c, *product_.bias));
+  }
+
+  void launch() const {
+    if (product_.m == 0) return;
+    launch_product(queue_, kernel_, product_, plan_.splits, combine_ ? &*combine_ : nullptr);
+  }
+
+  const Queue &queue_;
+  Product product_;
+  const Problem problem_;
+  const Plan plan_;
+  const Kernel kernel_;
+  std::optional<Kernel> combine_;
+  std::vector<Bytes> copies_;
+};
+
+}  // namespace
+
+void multiply(const Queue &queue, gemm::Operands operands, const gemm::IndexViews &indices,
+              const Settings &settings) {
+  if (indices.gather) check_index_dtype(*indices.gather, "gather");
+  if (indices.scatter) check_index_dtype(*indices.scatter, "scatter");
+  report_bad_index(queue.device());
+  Product product = arrange(std::move(operands), indices, settings.activation);
+  const bool is_empty = product.c.count() == 0;
+  if (is_empty && !indices) return;
+  if (std::max({product.m, product.n(), product.k()}) > kMaxSize) {
+    fail(TW_ERR_UNSUPPORTED, "on a GPU, M, N and K are at most ", kMaxSize, ", not ",
+         Dims{product.m, product.n(), product.k()});
+  }
+  Run run(queue, std::move(product), settings);
+  run.take_indices(indices);
+  if (is_empty) return;
+  run.take_inputs();
+  run.finish();
+}
+
+Problem problem_of(gemm::Operands operands, bool allows_tf32) {
+  return describe(arrange(std::move(operands), {}, TW_ACTIVATION_NONE), allows_tf32);
+}
+
+void check_serves(const KernelInfo &kernel, const Problem &problem) {
+  if (can_serve(kernel, problem)) return;
+  Problem with_tf32 = problem;
+  with_tf32.allows_tf32 = problem.a == TW_FLOAT32;
+  fail(TW_ERR_ARGUMENT, "the kernel ", quote(kernel.name), " can't multiply ", info(problem.a).name,
+       " by ", info(problem.b).name, can_serve(kernel, with_tf32) ? " unless TF32 is allowed" : "");
+}
+
+}  // namespace tw::cuda

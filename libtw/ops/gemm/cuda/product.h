@@ -1,0 +1,28 @@
+// Brings operands of any layout into the form that a kernel takes, and queues the launches.
+#pragma once
+
+#include "backend/cuda/device.h"
+#include "ops/gemm/cuda/heuristic.h"
+#include "ops/gemm/shapes.h"
+
+namespace tw::cuda {
+
+struct Settings {
+  const char *kernel;  // or null, for the plan's
+  tw_activation activation;
+  bool allows_tf32;
+};
+
+// The operands fit together, are on the queue's device, and have at least two dimensions. Any mix
+// of float32, float16 and bfloat16 is served; C has A's dtype, and the bias C's or that of the
+// sums.
+void multiply(const Queue &queue, gemm::Operands operands, const gemm::IndexViews &indices,
+              const Settings &settings);
+
+// What multiply() makes of such operands, without looking at where they are.
+Problem problem_of(gemm::Operands operands, bool allows_tf32);
+
+// Throws unless the kernel can compute the product.
+void check_serves(const KernelInfo &kernel, const Problem &problem);
+
+}  // namespace tw::cuda

@@ -1,0 +1,131 @@
+// Copying a tensor's elements, with little memory and few reads while they are still in a file.
+#include <algorithm>
+#include <cstdlib>
+
+#include "backend/cpu/convert.h"
+#include "backend/cpu/copy.h"
+#include "backend/cpu/thread_pool.h"
+#include "tensor/tensor.h"
+
+namespace tw {
+namespace {
+
+// Reading across a gap of this size takes about as long as starting another read.
+constexpr int64_t kSmallGap = 4096;
+constexpr int64_t kMaxPieceCount = 256 << 10;
+
+int64_t span_of(const View &view) {
+  const Extent extent = extent_of(view);
+  return (extent.end - extent.begin).value();
+}
+
+// The dimension of more than one element whose steps are longest, or -1.
+int outermost_dim(const View &view) {
+  int found = -1;
+  for (int dim = 0; dim < view.ndim(); ++dim) {
+    if (view.shape[dim] > 1 &&
+        (found < 0 || std::abs(view.strides[dim]) > std::abs(view.strides[found]))) {
+      found = dim;
+    }
+  }
+  return found;
+}
+
+// How many positions along `dim` one read should cover.
+int64_t positions_per_read(const View &view, int dim) {
+  const int64_t step = std::abs(view.strides[dim]) * view.item_size();
+  if (step == 0) return view.shape[dim];
+  if (step - view.byte_count() / view.shape[dim] > kSmallGap) return 1;
+  // Where positions overlap, one of them may span much more than a step.
+  const int64_t one = span_of(view) - (view.shape[dim] - 1) * step;
+  return std::max<int64_t>(1, std::max(kStreamedBytes, one) / step);
+}
+
+// Calls `use` with consecutive parts of `tensor` in C order, each of at most `max_count` elements.
+template <class Use>
+void for_each_part(const Tensor &tensor, int64_t max_count, const Use &use) {
+  const View &layout = tensor.layout();
+  if (layout.count() <= max_count) return use(tensor);
+  const int64_t rows = max_count / (layout.count() / layout.shape[0]);
+  for (int64_t row = 0; row < layout.shape[0]; row += std::max<int64_t>(rows, 1)) {
+    for_each_part(rows == 0 ? tensor.index(0, row) : tensor.slice(0, row, row + rows, 1), max_count,
+                  use);
+  }
+}
+
+void use_in_pieces(const View &view, const std::function<void(const View &)> &use) {
+  for_each_part(Tensor::wrap(view, nullptr), kMaxPieceCount,
+                [&](const Tensor &piece) { use(piece.view()); });
+}
+
+}  // namespace
+
+void Tensor::copy_to(const View &destination) const {
+  const auto [offset, size] = byte_range();
+  const std::optional<Source> unread = storage_->unread(offset, size);
+  const int dim = unread && unread->access() == Access::Random ? outermost_dim(layout_) : -1;
+  const int64_t run = dim < 0 ? 0 : positions_per_read(layout_, dim);
+  if (dim < 0 || run >= layout_.shape[dim]) {
+    const Bytes bytes = storage_->read(offset, size);
+    return copy(view_within(bytes), destination);
+  }
+  const int threads = layout_.byte_count() > kStreamedBytes ? num_threads() : 1;
+  parallel_for(ceil_div(layout_.shape[dim], run), threads, [&](int64_t task) {
+    const Tensor part = slice(dim, task * run, (task + 1) * run, 1);
+    View target = destination;
+    target.shape = part.layout_.shape;
+    target.data += task * run * target.strides[dim] * target.item_size();
+    part.copy_to(target);
+  });
+}
+
+void Tensor::read_into(const View &destination) const {
+  load();
+  with_label([&] {
+    check_copyable(layout_, destination);
+    if (layout_.count() > 0) copy_to(destination);
+  });
+}
+
+Tensor Tensor::converted(tw_dtype dtype) const {
+  load();
+  const Tensor result = with_label([&] {
+    check_convertible(layout_.dtype, dtype);
+    return empty(dtype, layout_.shape);
+  });
+  read_into(result.view());
+  return result;
+}
+
+void Tensor::read_in_order(const std::function<void(const View &)> &use) const {
+  const auto [offset, size] = byte_range();
+  const std::optional<Source> unread = storage_->unread(offset, size);
+  const bool is_random = unread && unread->access() == Access::Random;
+  const bool in_order = size == layout_.byte_count() &&
+                        reshaped_strides(layout_, {layout_.count()}) == std::optional(Dims{1});
+  if (layout_.count() == 0) {
+    load();
+  } else if (unread && in_order && (is_random || size > storage_->size() / 2)) {
+    with_label([&] {
+      unread->stream([&](const Bytes &piece) {
+        use_in_pieces(c_order_view(piece.data, layout_.dtype, {piece.size / layout_.item_size()}),
+                      use);
+      });
+    });
+  } else if (is_random) {
+    // Each slab of a transposed tensor is spread over all of its bytes, so there are few slabs.
+    const int64_t slab = std::max((16 << 20) / layout_.item_size(), layout_.count() / 64);
+    for_each_part(*this, slab, [&](const Tensor &part) {
+      const Tensor gathered = part.converted(layout_.dtype);
+      with_label([&] { use_in_pieces(gathered.view(), use); });
+    });
+  } else {
+    with_elements([&](const View &view) {
+      check_readable(view, "the tensor");
+      use_in_pieces(view, use);
+    });
+    storage_->forget();
+  }
+}
+
+}  // namespace tw

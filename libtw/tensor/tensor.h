@@ -1,0 +1,99 @@
+// A view together with the storage that it looks into.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "core/view.h"
+#include "tensor/storage.h"
+
+namespace tw {
+
+// Where a tensor came from, for messages.
+struct Origin {
+  std::string_view file;  // already printable
+  std::string_view name;
+};
+
+// A value: copies share the storage, and keep its memory alive.
+class Tensor {
+ public:
+  // `layout` has been checked, and starts `offset` bytes into the storage. Its `data` is ignored.
+  Tensor(View layout, std::shared_ptr<Storage> storage, int64_t offset);
+
+  // In C order, uninitialised.
+  static Tensor empty(tw_dtype dtype, const Dims &shape);
+  static Tensor wrap(const View &view, std::shared_ptr<const void> owner);
+  // In C order, in memory of its own.
+  static Tensor copy_of(const View &source, tw_dtype dtype);
+
+  void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
+
+  // All but the data, which is null.
+  const View &layout() const { return layout_; }
+  const std::shared_ptr<Storage> &storage() const { return storage_.get(); }
+  int64_t offset() const { return offset_; }
+
+  // "file: tensor 'name'", or nothing.
+  std::string label() const;
+
+  // The same storage under a checked layout, which starts where this tensor does.
+  Tensor with_layout(View layout) const;
+
+  // The functions from here to with_elements() read the storage, and so can fail. An error then
+  // names the tensor.
+
+  // Only finds out whether the elements can be copied.
+  void load() const;
+
+  std::byte *data() const;
+  View view() const;
+
+  // These copy. From a file, they read only the part that the elements lie in.
+  void read_into(const View &destination) const;
+  Tensor converted(tw_dtype dtype) const;
+
+  // Calls `use` with consecutive pieces of the tensor in C order, each of at most 2^18 elements and
+  // of any shape. It needs little memory, and the pieces are verified by the time it returns.
+  void read_in_order(const std::function<void(const View &)> &use) const;
+
+  // Returns `use(view)`, for copying from a view that is verified, but may be misaligned.
+  template <class Use>
+  decltype(auto) with_elements(const Use &use) const {
+    return with_label([&] {
+      const auto [offset, size] = byte_range();
+      const Bytes bytes = storage_->read(offset, size);
+      return use(view_within(bytes));
+    });
+  }
+
+  // Returns `body()`, and puts label() before its error.
+  template <class Body>
+  decltype(auto) with_label(const Body &body) const {
+    return with_context([&] { return label(); }, body);
+  }
+
+  Tensor slice(int64_t dim, int64_t start, int64_t stop, int64_t step) const;
+  Tensor index(int64_t dim, int64_t position) const;
+  Tensor permute(const Dims &order) const;
+  Tensor reshape(Dims shape) const;
+  Tensor expand(Dims shape) const;
+
+ private:
+  // The offset and the size of the part of the storage that the elements lie in.
+  std::pair<int64_t, int64_t> byte_range() const;
+  View view_within(const Bytes &range) const;
+  void copy_to(const View &destination) const;
+  int checked_dim(int64_t dim) const;
+  void advance(int dim, int64_t steps);
+
+  View layout_;
+  Storage::Hold storage_;
+  int64_t offset_;
+  std::shared_ptr<const Origin> origin_;
+};
+
+}  // namespace tw
