@@ -1,7 +1,6 @@
 """tw.utils.load_weights."""
 
 import io
-from collections import OrderedDict
 
 import numpy as np
 import pytest
@@ -11,34 +10,9 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 
 import tw
 from support.optimizers import assert_identical
+from support.weights import OTHERS, WEIGHTS, assert_refused, named, network, prefixed
 from tw.utils import load_weights
 
-
-def named(**modules):
-    return nn.Sequential(OrderedDict(modules))
-
-
-def network(seed, classes=3):
-    torch.manual_seed(seed)
-    model = named(
-        body=named(conv=nn.Conv1d(2, 4, 1), norm=nn.BatchNorm1d(4)), head=nn.Linear(4, classes)
-    )
-    model.body(torch.randn(5, 2, 4))
-    return model
-
-
-def prefixed(prefix, state):
-    return {prefix + name: value for name, value in state.items()}
-
-
-def assert_refused(model, source, message, **options):
-    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    with pytest.raises(tw.Error, match=message):
-        load_weights(model, source, **options)
-    assert_identical(model.state_dict(), before)
-
-
-WEIGHTS, OTHERS = network(1).state_dict(), network(2).state_dict()
 OPTIMIZER = {"state": {0: {"exp_avg": torch.ones(4, 2, 1)}}, "param_groups": [{"lr": 0.1}]}
 
 
@@ -96,6 +70,7 @@ def test_any_source(suffix, tmp_path):
         lambda model: named(backbone=model, extra=nn.Linear(1, 1)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*2 missing. extra")
 def test_sees_through_the_models_wrappers(wrap, save):
     load_weights(wrap(model := network(0)), save({"state_dict": WEIGHTS}))
     assert_identical(model.state_dict(), WEIGHTS)
@@ -126,7 +101,8 @@ def test_reports_what_does_not_fit(save):
     path = save({"model": weights | {"old\x1b[2J": torch.ones(1)}, "optimizer": OPTIMIZER})
     model = network(0, classes=10)
     assert_refused(model, path, "saved0.pt.*don't fit.*1 missing: body.conv.bias", strict=True)
-    report = load_weights(model, path)
+    with pytest.warns(UserWarning, match="from model: 1 missing: body.conv.bias.*head.weight is"):
+        report = load_weights(model, path)
     assert report.loaded["body.conv.weight"] == "model.body.conv.weight"
     assert report.mismatched == {"head.weight": ((3, 4), (10, 4)), "head.bias": ((3,), (10,))}
     assert report.ignored == ["optimizer.state.0.exp_avg"]
@@ -209,66 +185,43 @@ def test_keeps_the_models_dtype_and_fills_lazy_and_normalized_layers(save):
     assert_identical(model.state_dict(), source.float().state_dict())
 
 
-@pytest.mark.parametrize(
-    ("value", "message"),
-    [
-        (torch.ones(3, dtype=torch.int8), "'head.bias' is of torch.int8"),
-        (torch.ones(3, dtype=torch.complex64), "'head.bias' is of torch.complex64"),
-        (torch.ones(3, device="meta"), "head.bias"),
-    ],
-)
-def test_an_unusable_tensor_changes_nothing(value, message, save):
-    assert_refused(network(0), save(WEIGHTS | {"head.bias": value}), message)
+def test_missing_tensors_give_the_caller_a_warning(recwarn):
+    load_weights(network(0), WEIGHTS | {"extra": torch.ones(1)})
+    assert not recwarn
+    load_weights(network(0), prefixed("body.", network(1).body.state_dict()))
+    (warning,) = recwarn
+    assert "2 missing: head.weight, head.bias" in str(warning.message)
+    assert warning.filename == __file__
 
 
-def holding(tensor):
-    model = nn.Module()
-    model.register_buffer("table", tensor)
-    return model
+@pytest.mark.filterwarnings("error")
+def test_a_warning_that_is_an_error_changes_nothing():
+    with pytest.raises(UserWarning, match="missing"):
+        load_weights(model := network(0), {"head.weight": WEIGHTS["head.weight"]})
+    assert_identical(model.state_dict(), network(0).state_dict())
 
 
-def test_integers_take_only_values_that_they_can_hold(save):
-    model = holding(torch.zeros(2, dtype=torch.int8))
-    for values in ([1.0, 75.9999], [1, 300], [1.0, torch.nan]):
-        assert_refused(model, save({"table": torch.tensor(values)}), "changing its values")
-    load_weights(model, save({"table": torch.tensor([1.0, 76.0])}))
-    assert model.table.tolist() == [1, 76]
+def test_a_load_that_the_model_stops_halfway_changes_nothing():
+    class Picky(nn.Linear):
+        def _load_from_state_dict(self, *arguments):
+            raise RuntimeError("not these")
+
+    hooked, subclassed = network(0), network(0)
+    hooked.register_load_state_dict_post_hook(Picky._load_from_state_dict)
+    subclassed.head.__class__ = Picky
+    for model in (hooked, subclassed):
+        with pytest.raises(RuntimeError, match="not these"):
+            load_weights(model, WEIGHTS)
+        assert_identical(model.state_dict(), network(0).state_dict())
 
 
-def test_float8_is_loaded_unless_it_has_a_scale(save):
-    narrow = {"head.weight": WEIGHTS["head.weight"].to(torch.float8_e4m3fn)}
-    scaled = narrow | {"head.weight_scale_inv": torch.tensor(0.01)}
-    assert_refused(network(0), save(WEIGHTS | scaled), "its scale, 'head.weight_scale_inv'")
-    load_weights(model := network(0), save(WEIGHTS | narrow))
-    assert_identical(model.head.weight, narrow["head.weight"].float())
-
-
-LAYOUTS = [torch.Tensor.clone, torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr]
-
-
-@pytest.mark.parametrize("stored", LAYOUTS)
-@pytest.mark.parametrize("own", LAYOUTS)
-@pytest.mark.filterwarnings("ignore:Sparse")
-def test_sparse_tensors(stored, own, save):
-    saved = {"table": stored(torch.eye(3))}
-    for source in (saved, save(saved)):
-        load_weights(model := holding(own(2 * torch.eye(3).flip(0))), source)
-        assert_identical(model.table, own(torch.eye(3)))
-
-
-@pytest.mark.filterwarnings("ignore:Sparse")
-def test_a_compressed_tensor_keeps_its_number_of_entries():
-    assert_refused(holding(torch.eye(3).to_sparse_csr()), {"table": torch.ones(3, 3)}, "9 entries")
-
-
-@pytest.mark.filterwarnings("ignore:.*deprecated")
-def test_quantized_weights_fill_a_float_model_only(save):
-    packed = torch.quantize_per_tensor(torch.tensor([0.5, 1.5]), 0.5, 0, torch.qint8)
-    for source in ({"table": packed}, save({"table": packed})):
-        load_weights(model := holding(torch.zeros(2)), source)
-        assert model.table.tolist() == [0.5, 1.5]
-    with pytest.raises(tw.Error, match=r"model's '_packed_params.*' is quantized"):
-        load_weights(torch.ao.nn.quantized.dynamic.Linear(2, 2), save(WEIGHTS))
+def test_a_tensor_that_cannot_be_written_changes_nothing():
+    model = network(0)
+    model.head.bias = nn.Parameter(torch.zeros(1).expand(3))
+    assert_refused(model, WEIGHTS, "'head.bias' can't be written to, since it is expanded")
+    with torch.inference_mode():
+        model.head = nn.Linear(4, 3)
+    assert_refused(model, WEIGHTS, "'head.weight' .* made in inference mode")
 
 
 def test_a_damaged_file_changes_nothing(save):

@@ -1,5 +1,6 @@
 """The tensors in a source, and turning each into what a model can take."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
@@ -34,6 +35,10 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) or tensor.ndim > 0
 
 
+def is_batch_count(name: str) -> bool:
+    return name.rpartition(".")[2] == "num_batches_tracked"
+
+
 def value_for(
     name: str, target: torch.Tensor, stored: Stored, scale: str | None, label: str
 ) -> torch.Tensor:
@@ -42,6 +47,8 @@ def value_for(
         raise InvalidValueError(
             f"model's {name!r} is on the meta device; call model.to_empty() first"
         )
+    if reason := _unwritable(target):
+        raise InvalidValueError(f"model's {name!r} can't be written to, since it {reason}")
     value = stored.detach() if isinstance(stored, torch.Tensor) else tw.Tensor(stored).torch()
     if value.is_meta:
         raise InvalidValueError(f"{label}: the tensor for {name!r} has a shape but no data")
@@ -50,7 +57,7 @@ def value_for(
         value = value.dequantize()
     elif value.layout != torch.strided:
         value = value.to_dense()
-    if reason := _unfit(value, target, scale):
+    if reason := _unfit(name, value, target, scale):
         raise DTypeError(
             f"{label}: {name!r} is of {value.dtype}, which can't stand for {target.dtype}{reason}"
         )
@@ -66,15 +73,72 @@ def value_for(
     return _shards.spread_like(value, target)
 
 
-def _unfit(value: torch.Tensor, target: torch.Tensor, scale: str | None) -> str | None:
+def _unwritable(target: torch.Tensor) -> str | None:
+    if nn.parameter.is_lazy(target) or target.layout != torch.strided:
+        return None
+    if target.is_inference() and not torch.is_inference_mode_enabled():
+        return "was made in inference mode; load it in that mode too"
+    pairs = zip(target.shape, target.stride(), strict=True)
+    if target.numel() and any(size > 1 and not stride for size, stride in pairs):
+        return "is expanded; give the model a clone of it"
+    return None
+
+
+def _unfit(name: str, value: torch.Tensor, target: torch.Tensor, scale: str | None) -> str | None:
     """Why converting ``value`` would do more than round it, if it would."""
-    if value.dtype == target.dtype:
+    dtype = target.dtype
+    if value.dtype == dtype:
         return None
     if value.is_complex() and not target.is_complex():
         return " without losing its imaginary part"
-    if not (target.is_floating_point() or target.is_complex()):
-        changed = is_weight(target) and not value.to(target.dtype).to(value.dtype).equal(value)
-        return " without changing its values" if changed else None
-    if not (value.is_floating_point() or value.is_complex()):
-        return ", since it is quantized" if isinstance(target, nn.Parameter) else None
-    return f" without its scale, {scale!r}" if scale and value.dtype.itemsize == 1 else None
+    if _is_inexact(value.dtype) and _is_inexact(dtype):
+        if scale and value.dtype.itemsize == 1:
+            return f" without its scale, {scale!r}"
+        return _overflow(_shards.whole(value), dtype)
+    if _is_inexact(dtype) and isinstance(target, nn.Parameter):
+        return ", since it is quantized"
+    # Averaging or casting a whole state dict leaves fractions in this count.
+    if is_batch_count(name) or _converts_exactly(_shards.whole(value), dtype.to_real()):
+        return None
+    return " without changing its values"
+
+
+def _is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def _converts_exactly(value: torch.Tensor, dtype: torch.dtype) -> bool:
+    converted = value.to(dtype)
+    # The way back undoes a change of sign, and float64 can't tell all of int64's values apart.
+    return converted.double().equal(value.double()) and bool(
+        (converted.to(value.dtype) == value).all()
+    )
+
+
+def _magnitudes(value: torch.Tensor) -> torch.Tensor:
+    value = torch.view_as_real(value.resolve_conj()) if value.is_complex() else value
+    return (value.float() if value.dtype.itemsize == 1 else value).abs()
+
+
+def _overflow(value: torch.Tensor, dtype: torch.dtype) -> str | None:
+    limits = torch.finfo(dtype)
+    if not value.numel() or limits.max >= torch.finfo(value.dtype).max:
+        return None
+    magnitudes = _magnitudes(value)
+    if torch.tensor(math.inf).to(dtype.to_real()).float().isinf():  # most float8 types have none
+        magnitudes.nan_to_num_(posinf=0)
+    largest = magnitudes.nan_to_num_(posinf=math.inf).max().item()
+    half_spacing = 2 ** math.floor(math.log2(limits.max)) * limits.eps / 2
+    if largest < limits.max + half_spacing:
+        return None
+    return f", since it holds {largest:.6g} and the largest that fits is {limits.max:.6g}"
+
+
+def vanishes(value: torch.Tensor, dtype: torch.dtype) -> bool:
+    """Whether ``value`` is not all zeros, but would be in ``dtype``."""
+    if not (_is_inexact(dtype) and _is_inexact(value.dtype)) or value.layout != torch.strided:
+        return False
+    if not value.numel() or torch.finfo(dtype).tiny <= torch.finfo(value.dtype).tiny:
+        return False
+    largest = _magnitudes(_shards.whole(value)).max()
+    return bool(largest) and not largest.to(dtype.to_real()).double()

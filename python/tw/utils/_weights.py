@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -17,7 +17,9 @@ from tw._checkpoint import Source
 from tw._errors import InvalidTypeError, InvalidValueError, UnsupportedError
 from tw._text import counted, listed, printable
 from tw.utils import _names
-from tw.utils._values import Stored, is_weight, tensors_in, value_for
+from tw.utils._renaming import Renaming, renamed
+from tw.utils._rollback import restored_on_error
+from tw.utils._values import Stored, is_batch_count, is_weight, tensors_in, value_for, vanishes
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -59,6 +61,7 @@ def load_weights(
     source: Source | Mapping[str, Any],
     *,
     prefix: str | None = None,
+    rename: Renaming | None = None,
     strict: bool = False,
 ) -> LoadReport:
     """Copy into ``model`` the tensors of ``source`` that fit it, and report on the rest.
@@ -67,8 +70,13 @@ def load_weights(
     nested. The weights are looked for at every depth, unless ``prefix`` says where they are.
     Wrappers in names, such as ``module.`` and ``_orig_mod.``, are seen through on both sides.
 
-    It is an error if nothing fits, if two places fit equally well, or with ``strict``, if anything
-    is missing, unexpected or of another shape. The model is then left as it was.
+    ``rename`` changes the file's names, less ``prefix``, before they are matched. It holds pairs of
+    a pattern and a replacement, which ``re.sub`` applies in order, or is a function that returns
+    each new name, or None to leave a tensor out.
+
+    It warns if any of the model's tensors is left unset. It is an error if nothing fits, if the
+    weights may be in several places, if a value doesn't fit its dtype, or with ``strict``, if
+    anything is missing, unexpected or of another shape. The model is then left as it was.
     """
     if not isinstance(model, nn.Module):
         raise InvalidTypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
@@ -86,7 +94,7 @@ def load_weights(
     with nullcontext(source) if isinstance(source, Mapping) else tw.open(source) as opened:
         stored = dict(tensors_in(opened))
         try:
-            report = _plan(state, stored, prefix)
+            report = _plan(state, stored, prefix, rename)
             if strict and (faults := report._faults()):
                 raise InvalidValueError(f"the weights don't fit the model: {'; '.join(faults)}")
         except InvalidValueError as error:
@@ -99,31 +107,39 @@ def load_weights(
         (name, value_for(name, state[name], stored[key], scales.get(_module_of(key)), label))
         for name, key in report.loaded.items()
     )
-    _warn_of_untied(state, values, label)
+    for message in _warnings(report, state, values):
+        warnings.warn(f"{label}: {message}", stacklevel=2)
     # The names are today's, so no module should take them for an old version's.
     values._metadata = getattr(state, "_metadata", None)
-    model.load_state_dict(values, strict=False)
+    with restored_on_error(model, [state[name] for name in values]):
+        model.load_state_dict(values, strict=False)
     return report
 
 
-def _plan(state: dict[str, Any], stored: dict[str, Stored], prefix: str | None) -> LoadReport:
+def _plan(
+    state: dict[str, Any], stored: dict[str, Stored], prefix: str | None, rename: Renaming | None
+) -> LoadReport:
     targets = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
+    weights = {name for name, target in targets.items() if is_weight(target)}
     start = _names.spelled_out(prefix, stored) if prefix else ""
     inside = [key.removeprefix(start) for key in stored if key.startswith(start)]
+    # For each name that is matched against the model's, the key in the file.
+    keys = {new: start + old for new, old in renamed(inside, rename).items()}
 
     def fits(name: str, key: str) -> bool:
         target = targets[name]
-        return nn.parameter.is_lazy(target) or tuple(stored[start + key].shape) == target.shape
+        return nn.parameter.is_lazy(target) or tuple(stored[keys[key]].shape) == target.shape
 
-    match = _names.best_match(inside, targets, fits, anywhere=prefix is None)
+    match = _names.best_match(keys, targets, fits, weights, anywhere=prefix is None)
     if match is None:
+        found = f"It has {_names.some(stored)}"
+        found += f", which rename makes {_names.some(keys)}" if rename else ""
         raise InvalidValueError(
-            f"nothing to load, since no names agree. It has {_names.some(stored)}; "
-            f"the model has {_names.some(targets)}"
+            f"nothing to load, since no names agree. {found}; the model has {_names.some(targets)}"
         )
-    loaded = {name: start + key for name, key in match.sources.items() if fits(name, key)}
+    loaded = {name: keys[key] for name, key in match.sources.items() if fits(name, key)}
     mismatched = {
-        name: (tuple(stored[start + key].shape), tuple(targets[name].shape))
+        name: (tuple(stored[keys[key]].shape), tuple(targets[name].shape))
         for name, key in match.sources.items()
         if name not in loaded
     }
@@ -133,22 +149,20 @@ def _plan(state: dict[str, Any], stored: dict[str, Stored], prefix: str | None) 
         if name not in match.sources and id(target) in tied:
             loaded[name] = tied[id(target)]
 
-    used = {start + key for key in match.sources.values()}
-    beside = {start + key for key in inside if match.covers(key)}
+    used = {keys[key] for key in match.sources.values()}
+    beside = {keys[key] for key in keys if match.covers(key)}
     absent = [name for name in state if name not in loaded and name not in mismatched]
     report = LoadReport(
         loaded=loaded,
         # Batch norms of old kept no count, and torch doesn't miss it either.
-        missing=[name for name in absent if name.rpartition(".")[2] != "num_batches_tracked"],
+        missing=[name for name in absent if not is_batch_count(name)],
         unexpected=[key for key in stored if key in beside and key not in used],
         mismatched=mismatched,
         ignored=[key for key in stored if key not in beside],
-        prefix=(start + ".".join(match.file_prefix)).removesuffix("."),
+        prefix=(start + match.place).removesuffix("."),
     )
     # A step counter, or a layer's count of batches, has the same shape in every model.
-    if not any(is_weight(targets[name]) for name in loaded) and (
-        not loaded or any(map(is_weight, targets.values()))
-    ):
+    if weights.isdisjoint(loaded) and (weights or not loaded):
         raise InvalidValueError(f"nothing to load: {'; '.join(report._faults())}")
     return report
 
@@ -157,10 +171,16 @@ def _module_of(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _warn_of_untied(state: dict[str, Any], values: dict[str, torch.Tensor], label: str) -> None:
+def _warnings(
+    report: LoadReport, state: dict[str, Any], values: dict[str, torch.Tensor]
+) -> Iterator[str]:
+    if report.missing or report.mismatched:
+        place = f" from {printable(report.prefix)}" if report.prefix else ""
+        yield f"only part of the model is loaded{place}: {'; '.join(report._faults())}"
+    if tiny := [name for name, value in values.items() if vanishes(value, state[name].dtype)]:
+        yield f"the values of {listed(tiny)} are too small for the model's dtype, and become zeros"
     earlier: dict[int, str] = {}
     for name, value in values.items():
         other = earlier.setdefault(id(state[name]), name)
         if other != name and not torch.equal(value, values[other]):
-            message = f"{label}: {other!r} and {name!r} differ, but the model ties them"
-            warnings.warn(f"{message}, and gets the latter", stacklevel=3)
+            yield f"{other!r} and {name!r} differ, but the model ties them, and gets the latter"
