@@ -43,12 +43,24 @@ def spread_like(tensor: Tensor, model: Tensor) -> Tensor:
     return spread.redistribute(model.device_mesh, model.placements)
 
 
-def total(sums: Tensor, model: Tensor) -> Tensor:
-    """Add up sums over this rank's parts of tensors that are spread as ``model`` is."""
-    if not _is_distributed(model):
+def splits(tensor: Tensor, first_dim: int = 0) -> list[bool]:
+    """For each dimension of the mesh, whether it splits the tensor at ``first_dim`` or later."""
+    placements = tensor.placements if _is_distributed(tensor) else ()  # type: ignore[attr-defined]
+    return [
+        not each.is_replicate() and getattr(each, "dim", first_dim) >= first_dim
+        for each in placements
+    ]
+
+
+def total(sums: Tensor, model: Tensor, first_dim: int = 0) -> Tensor:
+    """Add up sums over this rank's parts of tensors that are spread as ``model`` is.
+
+    The sums are over the dimensions from ``first_dim`` on. Along the others, they stay sharded.
+    """
+    if not any(split := splits(model, first_dim)):
         return sums
-    from torch.distributed.tensor import DTensor, Partial
+    from torch.distributed.tensor import DTensor, Partial, Replicate
 
     assert isinstance(model, DTensor)
-    placements = [each if each.is_replicate() else Partial() for each in model.placements]
+    placements = [Partial() if each else Replicate() for each in split]
     return DTensor.from_local(sums, model.device_mesh, placements).full_tensor()

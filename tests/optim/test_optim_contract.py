@@ -66,6 +66,30 @@ def test_leaves_gradients_alone(name, maximize):
     assert_identical([p.grad for p in params], [gradient(shape, 2) for shape in SHAPES])
 
 
+def test_takes_a_module_for_its_parameters(name):
+    model, grouped, plain = network(), network(), network()
+    train(model, make(name, model), range(3))
+    train(grouped, make(name, [{"params": grouped[:3]}, {"params": grouped[3:]}]), range(3))
+    train(plain, make(name, plain.parameters()), range(3))
+    assert_identical(model.state_dict(), plain.state_dict())
+    torch.testing.assert_close(grouped.state_dict(), plain.state_dict())
+
+
+def test_weights_may_be_loaded_after_a_step_of_size_zero(name):
+    """torch.distributed.checkpoint takes such a step, to create the state."""
+
+    def run(start):
+        optimizer = make(name, start, lr=0)
+        feed(start, optimizer, [0])
+        for param, loaded in zip(start, parameters(*SHAPES), strict=True):
+            param.data.copy_(loaded)
+        optimizer.param_groups[0]["lr"] = 0.1
+        feed(start, optimizer, range(1, 6))
+        return start
+
+    assert_identical(run([torch.ones(shape) for shape in SHAPES]), run(parameters(*SHAPES)))
+
+
 def test_maximize_mirrors_the_path(name):
     mirrored = [nn.Parameter(-param.detach()) for param in parameters(*SHAPES)]
     up = after(name, mirrored, maximize=True)
@@ -118,20 +142,6 @@ def test_empty_tensors_and_zero_gradients(name):
     assert all(param.isfinite().all() for param in params)
 
 
-@pytest.mark.parametrize("tensor", [False, True])
-def test_follows_a_scheduler(name, tensor):
-    params, by_hand = parameters(*SHAPES), parameters(*SHAPES)
-    optimizer = make(name, params, lr=torch.tensor(1 / 32) if tensor else 1 / 32)
-    schedule, reference = lr_scheduler.ExponentialLR(optimizer, 0.5), make(name, by_hand)
-    for step in range(4):
-        feed(params, optimizer, [step])
-        schedule.step()
-        reference.param_groups[0]["lr"] = 0.5**step / 32
-        feed(by_hand, reference, [step])
-    assert_identical(params, by_hand)
-    assert not torch.equal(params[0], after(name, parameters(*SHAPES), 4, lr=1 / 32)[0])
-
-
 def test_learns_under_one_cycle_which_changes_the_momentum(name):
     model = network()
     optimizer = make(name, model.parameters())
@@ -172,7 +182,7 @@ def test_16_bit_parameters_can_be_set_between_steps(name):
     feed(params, optimizer, range(3))
     params[0].data.fill_(100)
     feed(params, optimizer, [3])
-    assert params[0].min() > 30  # the schedule-free ones are drawn to their iterate
+    assert params[0].min() > 90
 
 
 def test_mixed_dtypes_in_a_group(name):
@@ -185,6 +195,7 @@ def test_mixed_dtypes_in_a_group(name):
     torch.testing.assert_close(mixed[2].float(), mixed[0], rtol=0, atol=1e-4)
 
 
+@pytest.mark.skipif(not hasattr(torch.Tensor, "grad_dtype"), reason="torch has no grad_dtype")
 def test_a_gradient_of_another_dtype(name):
     params = parameters(*SHAPES)
     optimizer = make(name, params)
@@ -201,7 +212,7 @@ def test_a_complex_number_is_two_real_ones(name):
         with pytest.raises(tw.Error, match=r"parameter 0 of shape \(2, 2\), which is complex"):
             make(name, parameters((2, 2), dtype=torch.complex64))
         return
-    (real,) = parameters((3, 4, 2))
+    (real,) = parameters((12, 2))
     param = torch.view_as_complex(real.detach().clone())
     optimizer = make(name, [param])
     for step in range(8):
@@ -311,7 +322,6 @@ def test_every_setting_is_checked_in_defaults_and_in_groups(name):
         (lambda p: optim.Lion([]), "params is empty"),
         (lambda p: optim.Lion(p[0]), "params must be tensors or groups"),
         (lambda p: optim.Lion(set(p)), "params must be .* in a fixed order"),
-        (lambda p: optim.Lion(nn.Linear(1, 1)), r"such as model.parameters\(\)"),
         (lambda p: optim.Lion([p[0] * 2]), "params: .*non-leaf"),
         (lambda p: optim.Lion([{"lr": 1.0}]), "with the key 'params'"),
         (lambda p: optim.Lion(p + p), "params holds a parameter twice"),

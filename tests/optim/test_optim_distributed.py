@@ -1,5 +1,6 @@
 """Two gloo ranks give the weights of one process that averages the same two batches."""
 
+import os
 import sys
 
 import pytest
@@ -7,10 +8,15 @@ import torch
 
 from support.optimizers import (
     NAMES,
+    SCHEDULE_FREE_NAMES,
+    STACK_NAMES,
+    STACK_SHAPES,
     assert_identical,
+    feed,
     loss_of,
     make,
     network,
+    parameters,
 )
 from support.programs import ROOT, run
 
@@ -27,7 +33,7 @@ def ranks(tmp_path_factory):
         sys.executable,
         program,
         folder,
-        PYTHONPATH=str(ROOT / "tests"),
+        PYTHONPATH=os.pathsep.join(sys.path),
         GLOO_SOCKET_IFNAME="lo",
     )
     return [torch.load(folder / f"rank{rank}.pt") for rank in range(2)]
@@ -64,6 +70,21 @@ def test_same_weights(ranks, name, way):
         )
     else:
         torch.testing.assert_close(ranks[0][name][way], alone(name), rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", STACK_NAMES)
+def test_stacks_may_be_sharded_along_any_dimension(ranks, name):
+    params = parameters(*STACK_SHAPES, dtype=torch.float64)
+    feed(params, make(name, params, stacked=True), range(8))
+    for results in ranks:
+        torch.testing.assert_close(results[name]["stacks"], [params] * 3, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", SCHEDULE_FREE_NAMES)
+def test_an_edit_to_one_shard_restarts_the_whole_parameter(ranks, name):
+    written, trained_from = ranks[1][name]["edited"]
+    assert not written[0].any()
+    assert_identical(trained_from, written)
 
 
 def test_load_weights_from_a_distributed_checkpoint_into_shards(ranks):

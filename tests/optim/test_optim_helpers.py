@@ -53,6 +53,13 @@ def test_schedule_resumes_and_takes_in_new_groups(save):
     assert rates(*resumed, 3) == [[0.75, 0.5, 0.25], [4, 2, 1]]
 
 
+def test_an_added_group_may_share_the_tensor_that_holds_the_rate():
+    optimizer = Lion(parameters((1,)), lr=torch.tensor(1.0))
+    schedule = WarmupStableDecay(optimizer, 4, warmup_steps=4, decay_steps=0)
+    optimizer.add_param_group({"params": parameters((1,))})
+    assert rates(optimizer, schedule, 4) == [[0.25, 0.5, 0.75, 1]] * 2
+
+
 def test_a_run_goes_on_with_a_longer_schedule():
     first, second = (Lion(parameters((1,)), lr=1) for _ in range(2))
     rates(first, WarmupStableDecay(first, 4, warmup_steps=2, decay_steps=2), 3)

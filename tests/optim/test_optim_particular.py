@@ -5,62 +5,16 @@ import copy
 import pytest
 import torch
 
-import tw
 from support.optimizers import (
-    SCHEDULE_FREE_NAMES,
     assert_identical,
     feed,
-    gradient,
     loss_of,
-    make,
     network,
     parameters,
-    train,
 )
 from tw import optim
 
 pytestmark = pytest.mark.pure
-
-
-@pytest.mark.parametrize("name", SCHEDULE_FREE_NAMES)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_evaluating_does_not_change_a_schedule_free_run(name, dtype):
-    model, undisturbed = network(dtype), network(dtype)
-    optimizer = make(name, model.parameters())
-    for step in range(8):
-        optimizer.eval()
-        optimizer.eval()
-        optimizer.train()
-        optimizer.train()
-        train(model, optimizer, [step])
-    train(undisturbed, make(name, undisturbed.parameters()), range(8))
-    assert_identical(model.state_dict(), undisturbed.state_dict())
-
-
-@pytest.mark.parametrize("name", SCHEDULE_FREE_NAMES)
-def test_no_step_in_eval_mode(name):
-    params = parameters((3,), (3,))
-    optimizer = make(name, params[:1])
-    optimizer.eval()
-    optimizer.add_param_group({"params": params[1]})
-    assert not optimizer.param_groups[1]["train_mode"]
-    with pytest.raises(tw.Error, match=r"in eval mode; call its train\(\)"):
-        feed(params, optimizer, [0])
-
-
-def test_schedule_free_is_the_papers_while_the_momentum_changes():
-    (param,) = parameters((5,), dtype=torch.float64)
-    optimizer = optim.ScheduleFreeSGD([param], lr=0.1)
-    x = z = y = param.detach().clone()
-    for t in range(1, 30):
-        optimizer.param_groups[0]["momentum"] = beta = 0.95 - t / 100
-        param.grad = param.detach() + gradient((5,), t)
-        optimizer.step()
-        z = z - 0.1 * (y + gradient((5,), t))
-        x = (1 - 1 / t) * x + z / t
-        y = (1 - beta) * z + beta * x
-    optimizer.eval()
-    torch.testing.assert_close(param.detach(), x, rtol=1e-12, atol=0)
 
 
 def run_prodigy(groups_of, prepare=lambda params, step: None):

@@ -7,23 +7,14 @@ import pytest
 import pytorch_optimizer as peer
 import schedulefree
 import torch
-from torch.overrides import TorchFunctionMode
 
-from support.optimizers import gradient, parameters
+from support.optimizers import KeepFloat64, gradient, parameters
 from tw import optim
 
 pytestmark = pytest.mark.pure
 SHAPES = [(6, 4), (3, 7), (5,), (4, 3, 2, 2), ()]
 DECAY = {"weight_decay": 0.1}
-
-
-class KeepFloat64(TorchFunctionMode):
-    """Some references drop to float32 or bfloat16 inside a step."""
-
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        if function in (torch.Tensor.to, torch.Tensor.bfloat16) and args[0].dtype == torch.float64:
-            return args[0].clone()
-        return function(*args, **kwargs or {})
+needs_torchs_muon = pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="torch has no Muon")
 
 
 def path(make, shapes=SHAPES, before_step=None):
@@ -164,7 +155,9 @@ def test_soap(largest):
     # Each covariance has full rank. Otherwise rounding would choose some of its eigenvectors.
     shapes = [(5, 5), (7,), (4, 3, 2, 2), (6, 2, 4)]
     assert_follows(
-        path(lambda p: optim.SOAP(p, 1e-2, max_precond_dim=largest, **DECAY), shapes),
+        path(
+            lambda p: optim.SOAP(p, 1e-2, max_precond_dim=largest, stacked=False, **DECAY), shapes
+        ),
         path(lambda p: peer.SOAP(p, 1e-2, max_precondition_dim=largest, **DECAY), shapes),
         1e-9,
     )
@@ -215,6 +208,7 @@ def test_muon_on_a_whole_model(adjust, nesterov):
     )
 
 
+@needs_torchs_muon
 def test_muon_is_torchs_on_matrices_and_adamw_where_told():
     assert_follows(
         path(lambda p: optim.Muon(p, 1e-2, adjust_lr_fn="original"), SHAPES[:2]),
@@ -227,6 +221,7 @@ def test_muon_is_torchs_on_matrices_and_adamw_where_told():
 
 
 @pytest.mark.parametrize("shape", [(128, 320), (520, 256), (257, 260)])
+@needs_torchs_muon
 def test_muon_on_large_matrices_which_may_use_bfloat16(shape):
     moves = []
     for kind, dtype in ((optim.Muon, torch.float32), (torch.optim.Muon, torch.float64)):

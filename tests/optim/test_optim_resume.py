@@ -150,7 +150,12 @@ def test_loading_copies_the_state_and_runs_hooks():
 
 
 @pytest.mark.parametrize(
-    "dtypes", [(torch.float32, torch.bfloat16), (torch.bfloat16, torch.float32)]
+    "dtypes",
+    [
+        (torch.float32, torch.bfloat16),
+        (torch.bfloat16, torch.float32),
+        (torch.float64, torch.bfloat16),
+    ],
 )
 @pytest.mark.parametrize("reloaded", [False, True])
 def test_a_run_goes_on_in_another_dtype(dtypes, reloaded):

@@ -9,10 +9,20 @@ import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import tw.utils
-from support.optimizers import NAMES, make, network, train
+from support.optimizers import (
+    NAMES,
+    SCHEDULE_FREE_NAMES,
+    STACK_NAMES,
+    STACK_SHAPES,
+    gradient,
+    make,
+    network,
+    parameters,
+    train,
+)
 
 STEPS = 8
 
@@ -58,6 +68,32 @@ def resumed(name, mesh, rank, folder):
     return weights(model)
 
 
+def stacks(name, mesh, dim):
+    def spread(tensor):
+        return distribute_tensor(tensor.detach().double(), mesh, [Shard(dim)])
+
+    params = [spread(param) for param in parameters(*STACK_SHAPES)]
+    optimizer = make(name, params, stacked=True)
+    for step in range(STEPS):
+        for param in params:
+            param.grad = spread(gradient(param.shape, step))
+        optimizer.step()
+    return [param.full_tensor() for param in params]
+
+
+def edited(name, mesh, rank):
+    """Return the weights after an edit in eval mode to one rank's shard, and after train()."""
+    model = sharded(mesh)
+    optimizer = make(name, model)
+    train(model, optimizer, range(rank, STEPS, 2))
+    optimizer.eval()
+    if rank == 0:
+        model[3].weight.detach().to_local().zero_()
+    written = model[3].weight.full_tensor().detach()
+    optimizer.train()
+    return written, model[3].weight.full_tensor().detach()
+
+
 def main(rank, folder):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
@@ -74,6 +110,10 @@ def main(rank, folder):
             "resumed": resumed(name, mesh, rank, folder),
             "bfloat16": run(name, sharded(mesh, torch.bfloat16), rank),
         }
+    for name in STACK_NAMES:
+        results[name]["stacks"] = [stacks(name, mesh, dim) for dim in range(3)]
+    for name in SCHEDULE_FREE_NAMES:
+        results[name]["edited"] = edited(name, mesh, rank)
     model = sharded(mesh)
     tw.utils.load_weights(model, folder / "Lion")
     results["loaded"] = weights(model)

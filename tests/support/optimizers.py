@@ -4,6 +4,7 @@ import copy
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import tw.optim
 
@@ -23,7 +24,19 @@ SETTINGS = {
 }
 NAMES = list(SETTINGS)
 MATRIX_NAMES = ["Muon", "SOAP"]
+STACK_NAMES = ["LAMB", "MARS", "Muon", "SOAP"]
+# Two ranks split them unevenly, and the second leaves one rank with nothing.
+STACK_SHAPES = [(3, 5, 5), (1, 4, 4), (2, 3, 3, 3)]
 SCHEDULE_FREE_NAMES = ["ScheduleFreeAdamW", "ScheduleFreeSGD"]
+
+
+class KeepFloat64(TorchFunctionMode):
+    """Some references drop to float32 or bfloat16 inside a step."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function in (torch.Tensor.to, torch.Tensor.bfloat16) and args[0].dtype == torch.float64:
+            return args[0].clone()
+        return function(*args, **kwargs or {})
 
 
 def make(name, params, **settings):

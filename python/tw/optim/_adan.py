@@ -1,11 +1,10 @@
 from typing import ClassVar
 
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
 from tw.optim import _settings
 from tw.optim._adam import average_square, debiased
-from tw.optim._base import Optimizer
+from tw.optim._base import Optimizer, Params
 from tw.optim._batch import Batch
 from tw.optim._tensors import Tensors
 
@@ -55,7 +54,7 @@ class Adan(Optimizer):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float, float] = (0.98, 0.92, 0.99),
         eps: float = 1e-8,

@@ -2,11 +2,10 @@ import math
 from typing import ClassVar
 
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
 from tw.optim import _settings
 from tw.optim._adam import average_square, debiased
-from tw.optim._base import Optimizer
+from tw.optim._base import Optimizer, Params
 from tw.optim._batch import Batch
 from tw.optim._tensors import Tensors
 
@@ -56,7 +55,7 @@ class AdEMAMix(Optimizer):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float, float] = (0.9, 0.999, 0.9999),
         eps: float = 1e-8,

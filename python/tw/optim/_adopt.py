@@ -2,11 +2,10 @@ import math
 from typing import ClassVar
 
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
 from tw.optim import _settings
 from tw.optim._adam import average_square
-from tw.optim._base import Optimizer
+from tw.optim._base import Optimizer, Params
 from tw.optim._batch import Batch
 from tw.optim._tensors import Tensors
 
@@ -49,7 +48,7 @@ class ADOPT(Optimizer):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float] = (0.9, 0.9999),
         eps: float = 1e-6,

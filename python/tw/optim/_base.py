@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from itertools import chain
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar, TypeAlias, overload
 
 import numpy
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import ParamsT
 
 from tw import _shards
@@ -15,6 +15,9 @@ from tw._errors import InvalidTypeError, InvalidValueError
 from tw.optim import _kernels, _settings, _stored
 from tw.optim._batch import Batch, Group, State, wide_dtype
 from tw.optim._errors import CannotStepError
+from tw.optim._modules import ModuleParameters
+
+Params: TypeAlias = ParamsT | nn.Module
 
 _DTYPES = {
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
@@ -43,20 +46,25 @@ class Optimizer(torch.optim.Optimizer):
     # Whether an element's update depends on other elements.
     _NEEDS_WHOLE_TENSORS: ClassVar[bool] = False
 
-    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+    def __init__(self, params: Params, **defaults: Any) -> None:
+        if isinstance(params, nn.Module):
+            params = ModuleParameters(params, params.parameters())
         if isinstance(params, Tensor | set | dict) or not isinstance(params, Iterable):
             raise InvalidTypeError(
-                "params must be tensors or groups in a fixed order, such as model.parameters(), "
+                "params must be tensors or groups in a fixed order, or a module, "
                 f"not a {type(params).__name__}"
             )
         if not (listed := list(params)):
             raise InvalidValueError("params is empty")
+        if isinstance(params, ModuleParameters):
+            listed = [{"params": params}]
         super().__init__(listed, self._checked(defaults))  # type: ignore[arg-type]
 
     def _update(self, batch: Batch) -> None:
         raise NotImplementedError
 
-    def _new_state(self, param: Tensor, group: Group) -> State:
+    def _new_state(self, param: Tensor, group: Group, saved: State) -> State:
+        """A new state. ``saved`` is the stored state that will be copied into it, or is empty."""
         return {name: zeros_like(param) for name in self._MOMENTS}
 
     def _check_group(self, group: Group) -> None:
@@ -85,6 +93,11 @@ class Optimizer(torch.optim.Optimizer):
     def add_param_group(self, param_group: Group) -> None:
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise InvalidTypeError("a group must be a dict with the key 'params'")
+        if isinstance(module := param_group["params"], nn.Module):
+            param_group["params"] = ModuleParameters(module, module.parameters())
+        self._add_group(param_group)
+
+    def _add_group(self, param_group: Group) -> None:
         param_group.update(
             self._checked({k: param_group[k] for k in self.defaults & param_group.keys()})
         )
@@ -157,22 +170,18 @@ class Optimizer(torch.optim.Optimizer):
         for param in params:
             state = self.state[param]
             if not state:
-                state.update(self._initial_state(param, group))
-            elif param.dtype != wide_dtype(param) and "residual" not in state:
-                state["residual"] = zeros_like(param)  # the model was cast since the last step
+                state.update(self._initial_state(param, group, {}))
+            else:
+                _follow_cast(state, param)
             numbers = tuple(value for value in state.values() if isinstance(value, int | float))
             key = param.dtype, param.device, _shards.layout(param), frozenset(state), numbers
             alike[key].append(param)
         settings = self._plain(group)
         return [Batch(settings, each, [self.state[p] for p in each]) for each in alike.values()]
 
-    def _initial_state(self, param: Tensor, group: Group) -> State:
+    def _initial_state(self, param: Tensor, group: Group, saved: State) -> State:
         residual = {} if param.dtype == wide_dtype(param) else {"residual": zeros_like(param)}
-        return {"step": 0, **self._new_state(param, group), **residual}
-
-    def _state_to_fill(self, param: Tensor, group: Group, saved: State) -> State:
-        """A state with the keys, shapes and dtypes that ``saved`` should have."""
-        return self._initial_state(param, group)
+        return {"step": 0, **self._new_state(param, group, saved), **residual}
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, in types that ``torch.load(weights_only=True)`` accepts."""
@@ -223,9 +232,19 @@ class Optimizer(torch.optim.Optimizer):
         self._check_group(group | {"params": own["params"]})
         for index, (key, param) in enumerate(zip(saved["params"], own["params"], strict=True)):
             if state := saved_states.get(key):
-                states[param] = self._state_to_fill(param, group, state)
+                states[param] = self._initial_state(param, group, state)
                 _stored.fill(states[param], state, type(self).__name__, describe(own, index))
         return group
+
+
+def _follow_cast(state: State, param: Tensor) -> None:
+    """Adapt the state if ``model.to`` has changed the parameter's dtype or device."""
+    dtype, device = wide_dtype(param), param.device
+    for name, value in state.items():
+        if isinstance(value, Tensor) and (value.dtype != dtype or value.device != device):
+            state[name] = value.to(device, dtype)
+    if param.dtype != dtype and "residual" not in state:
+        state["residual"] = zeros_like(param)
 
 
 def describe(group: Group, index: int) -> str:

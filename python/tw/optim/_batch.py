@@ -55,6 +55,11 @@ class Batch:
         grads = [_grad_of(param).to(wide_dtype(param)) for param in self.params]
         return [-grad for grad in grads] if self.group["maximize"] else grads
 
+    def weights(self) -> Iterator[Tensor]:
+        """The parameters as a rule would see them, with the residual of each 16-bit one added."""
+        for param, state in zip(self.params, self.states, strict=True):
+            yield param if param.dtype == wide_dtype(param) else state["residual"] + param
+
     def run(self, rule: _kernels.Rule, /, **given: Argument) -> Tensor:
         """Call ``rule``, whose arguments are found by their names.
 
@@ -73,7 +78,7 @@ class Batch:
     def _run(self, rule: _kernels.Rule, given: dict[str, Argument], fused: bool) -> Tensor:
         numbers = {name: value for name, value in given.items() if isinstance(value, int | float)}
         columns = {
-            name: _real_parts(value)
+            name: real_parts(value)
             for name, value in given.items()
             if not isinstance(value, int | float)
         }
@@ -102,7 +107,7 @@ class Batch:
                 tensors = [_grad_of(param) for param in self.params]
             else:
                 tensors = [state[name] for state in self.states]
-            self._columns[name] = _real_parts(tensors)
+            self._columns[name] = real_parts(tensors)
         return self._columns[name]
 
 
@@ -112,7 +117,7 @@ def _grad_of(param: Tensor) -> Tensor:
     return grad if grad.dtype == param.dtype else grad.to(wide_dtype(param))
 
 
-def _real_parts(tensors: Iterable[Tensor]) -> list[Tensor]:
+def real_parts(tensors: Iterable[Tensor]) -> list[Tensor]:
     """This rank's part of each. As in torch, a complex number counts as two real ones."""
     parts = map(_shards.local, tensors)
     return [torch.view_as_real(part) if part.is_complex() else part for part in parts]

@@ -1,4 +1,3 @@
-import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import Any
@@ -7,11 +6,7 @@ from torch import nn
 
 from tw import _checks
 from tw._errors import InvalidTypeError, InvalidValueError
-
-_NORM = re.compile(r"Norm(\d[dD])?$")
-# Their subclasses are no norms, even with a name like Conv2dWeightNorm.
-_PRODUCTS = (nn.Linear, nn.Embedding, nn.modules.conv._ConvNd)
-_BIAS = re.compile(r"(^|_)bias($|_)")
+from tw.optim._modules import ModuleParameters, is_bias, is_norm
 
 
 def weight_decay_groups(
@@ -23,6 +18,8 @@ def weight_decay_groups(
     name, those of a class named like ``LayerNorm`` or ``BatchNorm2d``, and those whose full name
     fits a pattern in ``exclude``, such as ``"*.pos_embed"``. A tied parameter is listed once, and
     decays only if it would under each of its names.
+
+    Like the model itself, the groups tell tw's optimizers which parameters are stacks of matrices.
     """
     if not isinstance(model, nn.Module):
         raise InvalidTypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
@@ -37,13 +34,11 @@ def weight_decay_groups(
         if not (matches := {param for name, param in named if fnmatchcase(name, pattern)}):
             raise InvalidValueError(f"exclude has {pattern!r}, which fits no parameter's name")
         spared |= matches
-    params = list(model.parameters())
+    decayed = ModuleParameters(model, (p for p in model.parameters() if p not in spared))
+    rest = ModuleParameters(model, (p for p in model.parameters() if p in spared))
     return [
-        {
-            "params": [param for param in params if param not in spared],
-            "weight_decay": weight_decay,
-        },
-        {"params": [param for param in params if param in spared], "weight_decay": 0.0},
+        {"params": decayed, "weight_decay": weight_decay},
+        {"params": rest, "weight_decay": 0.0},
     ]
 
 
@@ -51,7 +46,4 @@ def _is_norm_or_bias(model: nn.Module, name: str, param: nn.Parameter) -> bool:
     if isinstance(param, nn.UninitializedParameter):
         raise InvalidValueError(f"model's {name!r} has no shape yet; run the model once first")
     path, _, own_name = name.rpartition(".")
-    owner = model.get_submodule(path)
-    named_norm = any(_NORM.search(each.__name__) for each in type(owner).__mro__)
-    is_norm = named_norm and not isinstance(owner, _PRODUCTS)
-    return param.ndim < 2 or is_norm or bool(_BIAS.search(own_name))
+    return param.ndim < 2 or is_norm(model.get_submodule(path)) or is_bias(own_name)

@@ -1,9 +1,10 @@
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
+from tw import _shards
+from tw.optim import _stacks
 from tw.optim._adam import average_square, debiased
-from tw.optim._base import Optimizer
+from tw.optim._base import Params
 from tw.optim._batch import Batch
 from tw.optim._tensors import Tensors
 
@@ -31,28 +32,34 @@ def _move(param: Tensors, direction: Tensors, trust: Tensors, lr: float) -> None
     param.addcmul_(direction, trust, value=-lr)
 
 
-class LAMB(Optimizer):
+def _trust(weights: Tensor, lengths: Tensor, fallback: float) -> Tensor:
+    return torch.where((weights > 0) & (lengths > 0), weights / lengths, fallback)
+
+
+class LAMB(_stacks.StackOptimizer):
     """AdamW for large batches: each tensor moves by ``lr`` times its own norm.
 
     Where that norm or the update's is zero, the step is AdamW's. As in the paper, both moments are
     debiased, weight decay is part of the update that is scaled, and gradients are not clipped.
     pytorch-optimizer debiases only the first, decays apart, and caps the weights' norm at 10.
 
+    Each matrix of a stack counts as a tensor of its own. See ``Muon`` for ``stacked``.
+
     You et al., "Large Batch Optimization for Deep Learning: Training BERT in 76 minutes",
     arXiv:1904.00962.
     """
 
     _MOMENTS = ("exp_avg", "exp_avg_sq")
-    _NEEDS_WHOLE_TENSORS = True
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-6,
         weight_decay: float = 0.0,
         *,
+        stacked: bool | None = None,
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
@@ -63,6 +70,7 @@ class LAMB(Optimizer):
             betas=betas,
             eps=eps,
             weight_decay=weight_decay,
+            stacked=stacked,
             maximize=maximize,
             foreach=foreach,
             fused=fused,
@@ -79,5 +87,10 @@ class LAMB(Optimizer):
             weights, lengths = part.run(
                 _measure, direction=direction, beta1=beta1, beta2=beta2, eps=eps, pull=pull
             ).sqrt()
-            trust = torch.where((weights > 0) & (lengths > 0), weights / lengths, scale)
+            trust = _trust(weights, lengths, scale)
+            if dims := _stacks.dims_of(part.states[0]):
+                for weight, each in zip(part.weights(), direction, strict=True):
+                    ratios = _trust(_stacks.norms(weight, dims), _stacks.norms(each, dims), scale)
+                    _shards.local(each).mul_(ratios)
+                trust.fill_(1)
             part.run(_move, direction=direction, trust=trust, lr=batch.lr)

@@ -1,7 +1,6 @@
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
-from tw.optim._base import Optimizer
+from tw.optim._base import Optimizer, Params
 from tw.optim._batch import Batch
 from tw.optim._tensors import Tensors
 
@@ -31,7 +30,7 @@ class Lion(Optimizer):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1e-4,
         betas: tuple[float, float] = (0.9, 0.99),
         weight_decay: float = 0.0,

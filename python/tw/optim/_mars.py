@@ -1,11 +1,11 @@
 from typing import ClassVar
 
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
-from tw.optim import _settings
+from tw import _shards
+from tw.optim import _settings, _stacks
 from tw.optim._adam import adamw, adamw_numbers
-from tw.optim._base import Optimizer
+from tw.optim._base import Params
 from tw.optim._batch import Batch
 from tw.optim._tensors import Tensors
 
@@ -34,7 +34,7 @@ def _move(
     previous_grad.copy_(grad)
 
 
-class MARS(Optimizer):
+class MARS(_stacks.StackOptimizer):
     """AdamW on a gradient with less variance: ``gamma`` scales a correction from the previous one.
 
     This is the paper's approximate MARS-AdamW, which needs one gradient a step. Each tensor's
@@ -42,23 +42,25 @@ class MARS(Optimizer):
     authors' code. The paper's rule applies to every parameter, which in that code and in
     pytorch-optimizer takes ``optimize_1d=True``.
 
+    Each matrix of a stack counts as a tensor of its own. See ``Muon`` for ``stacked``.
+
     Yuan et al., "MARS: Unleashing the Power of Variance Reduction for Training Large Models",
     arXiv:2411.10438.
     """
 
     _MOMENTS = ("exp_avg", "exp_avg_sq", "previous_grad")
     _CHECKS: ClassVar = {"gamma": _settings.non_negative}
-    _NEEDS_WHOLE_TENSORS = True
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 3e-3,
         betas: tuple[float, float] = (0.95, 0.99),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
         *,
         gamma: float = 0.025,
+        stacked: bool | None = None,
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
@@ -70,6 +72,7 @@ class MARS(Optimizer):
             eps=eps,
             weight_decay=weight_decay,
             gamma=gamma,
+            stacked=stacked,
             maximize=maximize,
             foreach=foreach,
             fused=fused,
@@ -78,4 +81,8 @@ class MARS(Optimizer):
     def _update(self, batch: Batch) -> None:
         beta1 = batch.group["betas"][0]
         (norms,) = batch.run(_correct, weight=batch.group["gamma"] * beta1 / (1 - beta1)).sqrt()
+        if dims := _stacks.dims_of(batch.states[0]):
+            for corrected in (state["previous_grad"] for state in batch.states):
+                _shards.local(corrected).div_(_stacks.norms(corrected, dims).clamp(min=1))
+            norms.fill_(1)
         batch.run(_move, clip=1 / norms.clamp(min=1), **adamw_numbers(batch))

@@ -1,15 +1,15 @@
 import math
+from collections.abc import Iterable
 from functools import partial
 from typing import ClassVar, Literal
 
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
 from tw import _checks, _shards
 from tw._errors import InvalidValueError
-from tw.optim import _settings
+from tw.optim import _settings, _stacks
 from tw.optim._adam import adamw, adamw_numbers
-from tw.optim._base import Optimizer, describe, zeros_like
+from tw.optim._base import Params, describe, zeros_like
 from tw.optim._batch import Batch, Group, State
 from tw.optim._matrices import full_precision, orthogonalized, refuse_complex
 from tw.optim._tensors import Tensors
@@ -19,8 +19,8 @@ def _move(param: Tensors, direction: Tensors, step_size: float, decay: float) ->
     param.mul_(1 - decay).add_(direction, alpha=-step_size)
 
 
-def _uses_muon(param: Tensor, group: Group) -> bool:
-    return param.ndim >= 2 if group["use_muon"] is None else bool(group["use_muon"])
+def _uses_muon(ndim: int, group: Group) -> bool:
+    return ndim >= 2 if group["use_muon"] is None else bool(group["use_muon"])
 
 
 # What lr is multiplied by, for a matrix of so many rows and columns.
@@ -30,13 +30,20 @@ _ADJUSTMENTS = {
 }
 
 
-class Muon(Optimizer):
+class Muon(_stacks.StackOptimizer):
     """Steps each matrix along its orthogonalized momentum, and the other parameters by AdamW.
 
     A parameter of two or more dimensions is a matrix with a row for each index of the first, unless
     its group has ``use_muon=False``, as is usual for embeddings and the last layer. ``betas`` are
     AdamW's. By default, a matrix's step is scaled to the size of AdamW's (Liu et al.), so that one
     ``lr`` and ``weight_decay`` serve both; ``torch.optim.Muon`` defaults to ``"original"``.
+
+    In a stack of matrices, such as the experts of a mixture, each matrix is orthogonalized by
+    itself. Three dimensions may be a stack or a convolution's kernel, so pass the module as
+    ``params``, or say which with ``stacked``. ``True`` makes a stack of every parameter of three or
+    more dimensions that is not known to be a kernel, and ``False`` makes none.
+
+    ``OneCycleLR`` and ``CyclicLR`` cycle both ``momentum`` and ``betas[0]``.
 
     The Newton-Schulz iteration runs in bfloat16, as the authors' does, only where that is faster:
     on large matrices, and on devices with instructions for it. float64 stays float64.
@@ -54,11 +61,10 @@ class Muon(Optimizer):
         "adjust_lr_fn": partial(_checks.choice, choices=_ADJUSTMENTS),
         "use_muon": _settings.optional(_checks.flag),
     }
-    _NEEDS_WHOLE_TENSORS = True
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1e-3,
         weight_decay: float = 0.1,
         momentum: float = 0.95,
@@ -70,6 +76,7 @@ class Muon(Optimizer):
         betas: tuple[float, float] = (0.9, 0.95),
         eps: float = 1e-8,
         use_muon: bool | None = None,
+        stacked: bool | None = None,
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
@@ -86,6 +93,7 @@ class Muon(Optimizer):
             betas=betas,
             eps=eps,
             use_muon=use_muon,
+            stacked=stacked,
             maximize=maximize,
             foreach=foreach,
             fused=fused,
@@ -93,7 +101,7 @@ class Muon(Optimizer):
 
     def _check_group(self, group: Group) -> None:
         for index, param in enumerate(group["params"]):
-            if not _uses_muon(param, group):
+            if not _uses_muon(param.ndim, group):
                 continue
             refuse_complex("Muon", group, index)
             if param.ndim < 2:
@@ -101,9 +109,21 @@ class Muon(Optimizer):
                     f"use_muon is True, but {describe(group, index)} is no matrix"
                 )
 
-    def _new_state(self, param: Tensor, group: Group) -> State:
-        names = ["momentum_buffer"] if _uses_muon(param, group) else ["exp_avg", "exp_avg_sq"]
-        return {name: zeros_like(param) for name in names}
+    def _stacking_matters(self, param: Tensor, group: Group) -> bool:
+        return _uses_muon(param.ndim, group)
+
+    def _new_state(self, param: Tensor, group: Group, saved: State) -> State:
+        state = super()._new_state(param, group, saved)
+        is_matrix = _uses_muon(param.ndim - _stacks.dims_of(state), group)
+        names = ["momentum_buffer"] if is_matrix else ["exp_avg", "exp_avg_sq"]
+        return state | {name: zeros_like(param) for name in names}
+
+    def _batches(self, group: Group, params: Iterable[Tensor]) -> list[Batch]:
+        # torch's schedulers put this key into the groups whose momentum they cycle. They set only
+        # betas[0] in an optimizer that has both settings.
+        if "max_momentum" in group:
+            group["momentum"] = group["betas"][0]
+        return super()._batches(group, params)
 
     def _update(self, batch: Batch) -> None:
         if "momentum_buffer" not in batch.states[0]:
@@ -118,14 +138,20 @@ class Muon(Optimizer):
         update = state["momentum_buffer"].lerp_(grad, 1 - group["momentum"])
         if group["nesterov"]:
             update = grad.lerp(update, group["momentum"])
-        matrix = _shards.whole(update).flatten(1)
-        with full_precision(matrix):
-            matrix = orthogonalized(
-                matrix, group["ns_coefficients"], group["ns_steps"], group["eps"]
-            )
+        dims = _stacks.dims_of(state)
+        rows, columns = param.shape[dims], math.prod(param.shape[dims + 1 :])
+        is_local = not any(_shards.splits(update, dims))  # no matrix is split between ranks
+        update = _shards.local(update) if is_local else _shards.whole(update)
+        iteration = group["ns_coefficients"], group["ns_steps"], group["eps"]
+        with full_precision(update):
+            matrices = [
+                orthogonalized(each.reshape(rows, columns), *iteration)
+                for each in _stacks.slices(update, dims)
+            ]
+        direction = _stacks.joined(matrices, update)
         batch.run(
             _move,
-            direction=[_shards.spread_like(matrix.reshape(param.shape), param)],
-            step_size=batch.lr * _ADJUSTMENTS[group["adjust_lr_fn"]](*matrix.shape),
+            direction=[direction if is_local else _shards.spread_like(direction, param)],
+            step_size=batch.lr * _ADJUSTMENTS[group["adjust_lr_fn"]](rows, columns),
             decay=batch.decay,
         )

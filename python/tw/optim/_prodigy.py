@@ -2,12 +2,11 @@ import math
 from typing import ClassVar
 
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
 from tw import _checks
 from tw._errors import InvalidValueError
 from tw.optim import _settings
-from tw.optim._base import Optimizer, copy_of
+from tw.optim._base import Optimizer, Params, copy_of
 from tw.optim._batch import Batch, Group, State
 from tw.optim._tensors import Tensors
 
@@ -33,6 +32,10 @@ def _prodigy(
     exp_avg_sq.mul_(beta2).addcmul_(grad, grad, value=d * d * (1 - beta2))
     param.mul_(1 - decay).addcdiv_(exp_avg, exp_avg_sq.sqrt().add_(eps), value=-step_size)
     return progress, grad_avg.absolute_sum()
+
+
+def _start(param: Tensors, initial_param: Tensors) -> None:
+    initial_param.copy_(param)
 
 
 def _norm(grad_avg: Tensors) -> tuple[Tensor]:
@@ -76,7 +79,7 @@ class Prodigy(Optimizer):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1.0,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -105,9 +108,9 @@ class Prodigy(Optimizer):
             fused=fused,
         )
 
-    def _new_state(self, param: Tensor, group: Group) -> State:
+    def _new_state(self, param: Tensor, group: Group, saved: State) -> State:
         totals = {"exp_avg_weight": 0.0, "grad_avg_weight": 0.0}
-        return super()._new_state(param, group) | {"initial_param": copy_of(param)} | totals
+        return super()._new_state(param, group, saved) | {"initial_param": copy_of(param)} | totals
 
     def _new_group_state(self, group: Group) -> Group:
         if not self.param_groups:
@@ -145,6 +148,9 @@ class Prodigy(Optimizer):
         beta1, beta2 = group["betas"]
         if group["use_bias_correction"]:
             lr *= math.sqrt(1 - beta2**batch.step) / (1 - beta1**batch.step)
+        if not batch.states[0]["grad_avg_weight"]:
+            # No step has moved the weights yet, but the caller may have loaded others.
+            batch.run_uncompiled(_start)
         in_s = d * d if group["safeguard_warmup"] and lr else d * d * lr
         total, share = _weigh(batch, "grad_avg_weight", math.sqrt(beta2), in_s)
         momentum_total, momentum_share = _weigh(batch, "exp_avg_weight", beta1, d * (1 - beta1))

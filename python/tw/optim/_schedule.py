@@ -67,8 +67,14 @@ class WarmupStableDecay(LRScheduler):
 
     def get_lr(self) -> list[float | Tensor]:
         # A group that was added since follows the schedule from the rate that it came with.
-        for group in self.optimizer.param_groups[len(self.base_lrs) :]:
-            self.base_lrs.append(group.setdefault("initial_lr", float(group["lr"])))
+        groups = self.optimizer.param_groups
+        for group in groups[len(self.base_lrs) :]:
+            lr = group["lr"]
+            if isinstance(lr, Tensor):
+                # Groups share the optimizer's default, which the schedule has changed in place.
+                pairs = zip(groups, self.base_lrs, strict=False)
+                lr = next((base for other, base in pairs if other["lr"] is lr), lr)
+            self.base_lrs.append(group.setdefault("initial_lr", float(lr)))
         return [lr * self._factor(self.last_epoch) for lr in self.base_lrs]
 
     def _factor(self, step: int) -> float:

@@ -2,20 +2,23 @@
 
 In the paper's letters: z takes the steps, x is a running average of z, and gradients are taken at
 y = z + momentum * (x - z). The parameter is y in training and x in evaluation, and z is state.
+If the caller replaces the parameter in either mode, x, y and z all restart from its new values.
 """
 
-from typing import ClassVar
+from itertools import compress
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
+from tw import _shards
 from tw.optim import _settings
 from tw.optim._adam import average_square, debiased
-from tw.optim._base import Optimizer, copy_of, zeros_like
-from tw.optim._batch import Batch, Group, State
+from tw.optim._base import Optimizer, Params, copy_of, zeros_like
+from tw.optim._batch import Batch, Group, State, real_parts
 from tw.optim._errors import CannotStepError
 from tw.optim._tensors import Tensors
+from tw.optim._writes import Watch, is_rounding_of
 
 
 def _sgd(
@@ -61,15 +64,35 @@ def _from_average(param: Tensors, iterate: Tensors, weight: float) -> None:
     param.lerp_(iterate, weight)
 
 
+def _still_holds_average(param: Tensor, state: State) -> bool:
+    """Whether this rank's part of the parameter is as ``eval()`` left it, but for casts."""
+    if param.is_meta:
+        return True
+    held, y, z = real_parts([param, state["train_param"], state["iterate"]])
+    weight = 1 - 1 / state["momentum"]
+    magnitude = y.abs() + (y.abs() + z.abs()) * abs(weight)
+    # The training weights belong to this state too: the model may have been saved in train mode.
+    return is_rounding_of(held, y.lerp(z, weight), magnitude) or held.equal(y.to(held.dtype))
+
+
 class _ScheduleFree(Optimizer):
-    def _new_state(self, param: Tensor, group: Group) -> State:
+    def __init__(self, params: Params, **defaults: Any) -> None:
+        super().__init__(params, **defaults)
+        self._watch = Watch()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # load_state_dict comes here too, and the weights of that state may be loaded after it.
+        super().__setstate__(state)
+        self._watch = Watch()
+
+    def _new_state(self, param: Tensor, group: Group, saved: State) -> State:
         # The momentum is the one that made y, which a scheduler may since have changed.
         numbers = {"max_lr": 0.0, "weight_sum": 0.0, "momentum": 1.0}
-        return super()._new_state(param, group) | {"iterate": copy_of(param)} | numbers
-
-    def _state_to_fill(self, param: Tensor, group: Group, saved: State) -> State:
-        state = super()._state_to_fill(param, group, saved)
+        state = super()._new_state(param, group, saved) | {"iterate": copy_of(param)} | numbers
         return state | {"train_param": zeros_like(param)} if "train_param" in saved else state
+
+    def _momentum(self, group: Group) -> float:
+        raise NotImplementedError
 
     def _new_group_state(self, group: Group) -> Group:
         return {"train_mode": all(each["train_mode"] for each in self.param_groups)}
@@ -79,11 +102,32 @@ class _ScheduleFree(Optimizer):
             raise CannotStepError(
                 f"{type(self).__name__} is in eval mode; call its train() before the forward pass"
             )
+        if not self._momentum(group) > 0:
+            raise CannotStepError(
+                f"{type(self).__name__} needs a momentum above 0 to keep its average, not "
+                f"{self._momentum(group)}; give the scheduler a base_momentum above 0"
+            )
         return super()._with_gradients(group)
 
-    def _averaging(self, batch: Batch, momentum: float) -> dict[str, float]:
+    def _step(self, batches: list[list[Batch]]) -> None:
+        params = [param for each in batches for batch in each for param in batch.params]
+        for param in params:
+            if self._watch.before_step(param):
+                self._restart(param)
+        super()._step(batches)
+        for param in params:
+            self._watch.after_step(param)
+
+    def _restart(self, param: Tensor) -> None:
+        """Go on from the values that the caller has put into the parameter."""
+        state = self.state[param]
+        _shards.local(state["iterate"]).copy_(_shards.local(param))
+        if "residual" in state:
+            _shards.local(state["residual"]).zero_()
+
+    def _averaging(self, batch: Batch) -> dict[str, float]:
         """Count this step into the average, and return the numbers that move y accordingly."""
-        state = batch.states[0]
+        state, momentum = batch.states[0], self._momentum(batch.group)
         lr = batch.lr * min(1, batch.step / max(1, batch.group["warmup_steps"]))
         max_lr = max(lr, state["max_lr"])
         weight_sum = state["weight_sum"] + max_lr**2
@@ -102,21 +146,41 @@ class _ScheduleFree(Optimizer):
     def eval(self) -> None:
         """Put the averaged weights into the model, to evaluate or to save it."""
         for batch in self._switch(train_mode=False):
-            # The way back would round, and evaluating must not change the run. So keep a copy.
             for param, state in zip(batch.params, batch.states, strict=True):
+                if self._watch.was_replaced(param):
+                    self._restart(param)
+                    self._watch.forget(param)
+                # The way back would round, and evaluating must not change the run. So keep a copy.
                 state["train_param"] = zeros_like(param)
             batch.run_uncompiled(_to_average, weight=1 - 1 / batch.states[0]["momentum"])
 
     @torch.no_grad()
     def train(self) -> None:
-        """Put the training weights back. A new optimizer is in this mode."""
+        """Put the training weights back. A new optimizer is in this mode.
+
+        A parameter that was changed since ``eval()`` keeps its values, and trains on from them.
+        """
         for batch in self._switch(train_mode=True):
             if "train_param" in batch.states[0]:
+                for param in self._written(batch):
+                    self.state[param]["train_param"] = copy_of(param)
+                    self._restart(param)
+                    self._watch.forget(param)
                 batch.run_uncompiled(_from_copy)
                 for state in batch.states:
                     del state["train_param"]
             else:  # torch.distributed.checkpoint loads only the keys that a new optimizer has
                 batch.run_uncompiled(_from_average, weight=1 - batch.states[0]["momentum"])
+            for param in batch.params:
+                self._watch.start(param)
+
+    def _written(self, batch: Batch) -> list[Tensor]:
+        """The parameters that were changed in eval mode, on any rank."""
+        first, flags = batch.params[0], map(_still_holds_average, batch.params, batch.states)
+        counts = [int(not flag) for flag in flags]
+        if _shards.layout(first):
+            counts = _shards.total(torch.tensor(counts, device=first.device), first).tolist()
+        return list(compress(batch.params, counts))
 
     def _switch(self, train_mode: bool) -> list[Batch]:
         """Set the mode, and return the parameters that must follow."""
@@ -138,7 +202,7 @@ class ScheduleFreeSGD(_ScheduleFree):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 1.0,
         momentum: float = 0.9,
         weight_decay: float = 0.0,
@@ -159,8 +223,11 @@ class ScheduleFreeSGD(_ScheduleFree):
             fused=fused,
         )
 
+    def _momentum(self, group: Group) -> float:
+        return float(group["momentum"])
+
     def _update(self, batch: Batch) -> None:
-        batch.run(_sgd, **self._averaging(batch, batch.group["momentum"]))
+        batch.run(_sgd, **self._averaging(batch))
 
 
 class ScheduleFreeAdamW(_ScheduleFree):
@@ -170,6 +237,8 @@ class ScheduleFreeAdamW(_ScheduleFree):
     rate rises over ``warmup_steps``. Each step's weight in the average is the square of the highest
     rate so far, as in the authors' package. Unlike there, each parameter counts its own steps, and
     a new optimizer is in train mode.
+
+    Weights that are loaded into the model, in either mode, are kept, and the run goes on from them.
 
     Defazio et al., "The Road Less Scheduled", arXiv:2405.15682.
     """
@@ -181,7 +250,7 @@ class ScheduleFreeAdamW(_ScheduleFree):
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 2.5e-3,
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
@@ -204,10 +273,13 @@ class ScheduleFreeAdamW(_ScheduleFree):
             fused=fused,
         )
 
+    def _momentum(self, group: Group) -> float:
+        return float(group["betas"][0])
+
     def _update(self, batch: Batch) -> None:
-        beta1, beta2 = batch.group["betas"]
+        beta2 = batch.group["betas"][1]
         scale, eps = debiased(beta2, batch.step, batch.group["eps"])
-        numbers = self._averaging(batch, beta1)
+        numbers = self._averaging(batch)
         numbers["lr"] *= scale
         numbers["weight_decay"] /= scale
         batch.run(_adamw, beta2=beta2, eps=eps, **numbers)

@@ -1,13 +1,13 @@
 import math
+from collections.abc import Iterator
 from typing import ClassVar
 
 import torch
 from torch import Tensor
-from torch.optim.optimizer import ParamsT
 
 from tw import _shards
-from tw.optim import _settings
-from tw.optim._base import Optimizer
+from tw.optim import _settings, _stacks
+from tw.optim._base import Params
 from tw.optim._batch import Batch, Group, State, wide_dtype
 from tw.optim._matrices import covariance, eigenbasis, full_precision, refuse_complex, rotated
 from tw.optim._tensors import Tensors
@@ -22,12 +22,26 @@ def _bases(state: State) -> list[Tensor | None]:
     return [state.get(f"basis_{dim}") for dim in range(state["exp_avg"].ndim)]
 
 
-class SOAP(Optimizer):
+def _slices(state: State, grad: Tensor) -> Iterator[tuple[State, Tensor]]:
+    """Views of the state and of the gradient, for each matrix of a stack or for the whole."""
+    dims = _stacks.dims_of(state)
+    views = {
+        name: _stacks.slices(value, dims)
+        for name, value in state.items()
+        if isinstance(value, Tensor) and name != "residual"
+    }
+    for index, part in enumerate(_stacks.slices(grad, dims)):
+        yield {name: each[index] for name, each in views.items()}, part
+
+
+class SOAP(_stacks.StackOptimizer):
     """AdamW in the eigenbasis of Shampoo's preconditioner.
 
     For each dimension of up to ``max_precond_dim``, in a parameter that has two or more, it keeps
     the gradient's covariance and its eigenvectors. They are refreshed every
     ``precondition_frequency`` steps by one power iteration. The first step only measures.
+
+    Each matrix of a stack counts as a tensor of its own. See ``Muon`` for ``stacked``.
 
     What the paper leaves open follows the authors' code: ``eps`` is added before debiasing, and
     weight decay comes after the step. float64 stays float64, where that code factors in float32.
@@ -39,11 +53,10 @@ class SOAP(Optimizer):
         "precondition_frequency": _settings.positive_count,
         "max_precond_dim": _settings.count,
     }
-    _NEEDS_WHOLE_TENSORS = True
 
     def __init__(
         self,
-        params: ParamsT,
+        params: Params,
         lr: float | Tensor = 3e-3,
         betas: tuple[float, float] = (0.95, 0.95),
         eps: float = 1e-8,
@@ -51,6 +64,7 @@ class SOAP(Optimizer):
         *,
         precondition_frequency: int = 10,
         max_precond_dim: int = 10000,
+        stacked: bool | None = None,
         maximize: bool = False,
         foreach: bool | None = None,
         fused: bool | None = None,
@@ -63,6 +77,7 @@ class SOAP(Optimizer):
             weight_decay=weight_decay,
             precondition_frequency=precondition_frequency,
             max_precond_dim=max_precond_dim,
+            stacked=stacked,
             maximize=maximize,
             foreach=foreach,
             fused=fused,
@@ -72,38 +87,45 @@ class SOAP(Optimizer):
         for index in range(len(group["params"])):
             refuse_complex("SOAP", group, index)
 
-    def _new_state(self, param: Tensor, group: Group) -> State:
+    def _new_state(self, param: Tensor, group: Group, saved: State) -> State:
+        state = super()._new_state(param, group, saved)
+        dims = _stacks.dims_of(state)
         # The moments are in the eigenbasis, which mixes shards. So every rank keeps all the state.
         shapes = {"exp_avg": tuple(param.shape), "exp_avg_sq": tuple(param.shape)}
-        for dim, size in enumerate(param.shape):
-            if param.ndim >= 2 and param.numel() and size <= group["max_precond_dim"]:
-                shapes[f"covariance_{dim}"] = shapes[f"basis_{dim}"] = (size, size)
-        return {
+        for dim, size in enumerate(param.shape[dims:]):
+            if param.ndim - dims >= 2 and param.numel() and size <= group["max_precond_dim"]:
+                squares = (*param.shape[:dims], size, size)
+                shapes[f"covariance_{dim}"] = shapes[f"basis_{dim}"] = squares
+        return state | {
             name: torch.zeros(shape, dtype=wide_dtype(param), device=param.device)
             for name, shape in shapes.items()
         }
 
     def _update(self, batch: Batch) -> None:
+        group, step, (beta1, beta2) = batch.group, batch.step - 1, batch.group["betas"]
         for single in batch.singles():
-            (state,), (grad,) = single.states, map(_shards.whole, single.grads())
+            (param,), (grad,) = single.params, map(_shards.whole, single.grads())
+            directions = []
             with full_precision(grad):
-                if batch.step > 1:
-                    self._take_step(single, grad)
-                self._precondition(state, grad, batch.group, batch.step - 1)
+                for state, part in _slices(single.states[0], grad):
+                    if step:
+                        directions.append(self._direction(state, part, group))
+                    self._precondition(state, part, group, step)
+            if step:
+                single.run(
+                    _move,
+                    direction=[_shards.spread_like(_stacks.joined(directions, grad), param)],
+                    step_size=batch.lr * math.sqrt(1 - beta2**step) / (1 - beta1**step),
+                    decay=batch.decay,
+                )
 
-    def _take_step(self, batch: Batch, grad: Tensor) -> None:
-        (param,), (state,), (beta1, beta2) = batch.params, batch.states, batch.group["betas"]
-        bases, step = _bases(state), batch.step - 1
+    def _direction(self, state: State, grad: Tensor, group: Group) -> Tensor:
+        bases, (beta1, beta2) = _bases(state), group["betas"]
         grad = rotated(grad, bases)
         state["exp_avg_sq"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
-        denominator = state["exp_avg_sq"].sqrt().add_(batch.group["eps"])
+        denominator = state["exp_avg_sq"].sqrt().add_(group["eps"])
         direction = torch.div(state["exp_avg"].lerp_(grad, 1 - beta1), denominator, out=denominator)
-        batch.run(
-            _move,
-            direction=[_shards.spread_like(rotated(direction, bases, back=True), param)],
-            step_size=batch.lr * math.sqrt(1 - beta2**step) / (1 - beta1**step),
-            decay=batch.decay,
-        )
+        return rotated(direction, bases, back=True)
 
     def _precondition(self, state: State, grad: Tensor, group: Group, step: int) -> None:
         bases = _bases(state)

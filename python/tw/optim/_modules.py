@@ -1,0 +1,71 @@
+"""What a model's modules show about their parameters, and a bare tensor doesn't."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from torch import Tensor, nn
+from torch.nn.utils.parametrize import ParametrizationList
+
+_NORM = re.compile(r"Norm(\d[dD])?$")
+# Their subclasses are no norms, even with a name like Conv2dWeightNorm.
+_PRODUCTS = (nn.Linear, nn.Embedding, nn.modules.conv._ConvNd)
+_BIAS = re.compile(r"(^|_)bias($|_)")
+
+
+class ModuleParameters(list[Tensor]):
+    """Some of a model's parameters. To torch's optimizers it is an ordinary list."""
+
+    def __init__(self, model: nn.Module, params: Iterable[Tensor]) -> None:
+        super().__init__(params)
+        # How many leading dimensions index a stack, for each parameter where the model shows it.
+        self.stack_dims = dict(_stack_dims(model))
+
+
+def is_norm(module: nn.Module) -> bool:
+    named_norm = any(_NORM.search(each.__name__) for each in type(module).__mro__)
+    return named_norm and not isinstance(module, _PRODUCTS)
+
+
+def is_bias(name: str) -> bool:
+    return bool(_BIAS.search(name))
+
+
+def _stack_dims(model: nn.Module) -> Iterator[tuple[Tensor, int]]:
+    for path, module in model.named_modules():
+        if isinstance(module, ParametrizationList):
+            continue  # its parameters count as those of the layer that it belongs to
+        params = dict(_own_parameters(module))
+        stacks = set()
+        for name, param in params.items():
+            if param.ndim < 3:
+                continue
+            if _is_one_tensor(module, name):
+                yield param, 0
+            elif _is_stack(f"{path} {type(module).__name__} {name}", param):
+                stacks.add(param.shape[:-2])
+                yield param, param.ndim - 2
+        for name, param in params.items():
+            if is_bias(name) and param.shape[:-1] in stacks:
+                yield param, param.ndim - 1
+
+
+def _own_parameters(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    for name, param in module.named_parameters(recurse=False):
+        if not nn.parameter.is_lazy(param):
+            yield name, param
+    if nn.utils.parametrize.is_parametrized(module):
+        for name, originals in module.get_submodule("parametrizations").named_children():
+            for original, param in originals.named_parameters(recurse=False):
+                yield f"{name}_{original}", param
+
+
+def _is_one_tensor(module: nn.Module, name: str) -> bool:
+    convolves = (
+        hasattr(module, "kernel_size") or "conv" in f"{type(module).__name__} {name}".lower()
+    )
+    return convolves or isinstance(module, nn.Bilinear) or is_norm(module)
+
+
+def _is_stack(names: str, param: Tensor) -> bool:
+    # A kernel ends in small dimensions, and a projection split by heads starts with a large one.
+    return "expert" in names.lower() or max(param.shape[:-2]) <= min(param.shape[-2:])
