@@ -11,9 +11,10 @@ _NAMES = ("map_name", "preprocess", "progress", "skip", "visit")
 
 
 class Callbacks:
-    """The callbacks of one call into libtw. It carries their exceptions across the C frames.
+    """The callbacks of one call into libtw. Their exceptions are re-raised after the call.
 
-    Each takes the C callback's arguments, less the context and the error. None is no callback.
+    Each function takes the C callback's arguments, without the context and the error. A function
+    that is None is not registered.
     """
 
     def __init__(self, **functions: Callable[..., object] | None) -> None:
@@ -23,7 +24,7 @@ class Callbacks:
 
     @property
     def fields(self) -> dict[str, CData]:
-        """The fields of an options struct that make libtw call them."""
+        """The fields of an options struct that make libtw call these functions."""
         return {"context": self.context} | {name: getattr(lib, name) for name in self._functions}
 
     def call(self, function: Callable[..., int], *args: object) -> None:
@@ -43,7 +44,7 @@ def _dispatch(name: str, context: CData, *args: CData) -> int:
 
 
 def _keep_exception(kind: object, error: BaseException, traceback: CData) -> int:
-    """cffi calls this with whatever a callback raised, even before its first line ran."""
+    """Store a callback's exception. cffi reports even those raised before its first line runs."""
     _, raised = ffi.from_handle(traceback.tb_frame.f_locals["context"])
     raised.append(error)
     return int(lib.TW_ERR_CALLBACK)

@@ -28,7 +28,7 @@ _READING = {None: 0, True: lib.TW_OPEN_MMAP, False: lib.TW_OPEN_NO_MMAP}
 class Checkpoint(Mapping[str, Tensor]):
     """The tensors of a file by name, in file order. ``tw.open`` makes one.
 
-    Its tensors stay valid after it is closed. Threads may share it.
+    Tensors stay valid after their checkpoint is closed. Threads may share a checkpoint.
     """
 
     __slots__ = ("__weakref__", "_metadata", "_name", "_open_handle")
@@ -49,14 +49,14 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @property
     def _handle(self) -> CData:
-        """Holding it keeps the C object alive, even if another thread closes the checkpoint."""
+        """The C handle, which stays valid while it is held, even if another thread calls close."""
         handle = self._open_handle
         if handle is None:
             raise InvalidValueError(f"the checkpoint {self._name!r} is closed")
         return handle
 
     def close(self) -> None:
-        """Let go of the file, which is closed once its tensors are read or gone too."""
+        """Release the file. It is closed once each of its tensors has been read or freed."""
         self._open_handle = None
 
     def __enter__(self) -> Self:
@@ -73,7 +73,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """What in the file can't be read, or was left out."""
+        """Messages about the parts of the file that can't be read or were left out."""
         handle = self._handle
         return tuple(strings(lambda index: lib.tw_checkpoint_warning(handle, index)))
 
@@ -85,7 +85,7 @@ class Checkpoint(Mapping[str, Tensor]):
         return self._metadata
 
     def _first_scalars(self, most: int | None = None) -> tuple[dict[str, Scalar], int]:
-        """The start of the metadata, and the length of all of it."""
+        """Return the first ``most`` entries of the metadata, and the total number of entries."""
         handle, items, count = self._handle, ffi.new("tw_scalar **"), ffi.new("size_t *")
         call(lib.tw_checkpoint_metadata, handle, items, count)
         wanted = count[0] if most is None else min(most, count[0])
@@ -107,7 +107,7 @@ class Checkpoint(Mapping[str, Tensor]):
         return [text for index, text in enumerate(self.warnings) if kind_at(index) in kinds]
 
     def _file_warnings(self) -> list[str]:
-        """The warnings other than those that repeat ``unreadable``."""
+        """The warnings, except those about the tensors that ``unreadable`` lists."""
         return self._warnings_of(lib.TW_WARNING_REMARK, lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED)
 
     def _warn(self, warnings: Iterable[str]) -> None:
@@ -115,11 +115,11 @@ class Checkpoint(Mapping[str, Tensor]):
             warn(f"{self._name!r}: {warning}")
 
     def _forms(self) -> dict[str, str]:
-        """The tensors that were not saved dense, each with its form."""
+        """Map the name of each tensor that was not saved dense to its form, such as "meta"."""
         return self._texts(lib.tw_checkpoint_form)
 
     def _ties(self) -> dict[str, str]:
-        """The tensors that have the elements of an earlier one, each with that one's name."""
+        """Map the name of each tied tensor to the name of the first one with the same elements."""
         handle, names, first = self._handle, list(self), ffi.new("size_t *")
         ties = {}
         for index, name in enumerate(names):
@@ -129,7 +129,7 @@ class Checkpoint(Mapping[str, Tensor]):
         return ties
 
     def _globals(self) -> dict[str, bool]:
-        """What the pickles name, each with whether torch's safe mode accepts it."""
+        """Map each global that the pickles name to whether torch's safe mode accepts it."""
         handle, allowed, found = self._handle, ffi.new("int32_t *"), dict[str, bool]()
         while (name := lib.tw_checkpoint_global(handle, len(found), allowed)).data:
             found[decode(name)] = bool(allowed[0])
@@ -164,7 +164,8 @@ class Checkpoint(Mapping[str, Tensor]):
     def items(self) -> ItemsView[str, Tensor]:
         return _Items(self)
 
-    # As for a file. Mapping's own would compare tensors, which are new objects at each look-up.
+    # Checkpoints compare by identity, as files do. Mapping.__eq__ would compare the tensors, which
+    # are new objects at each look-up.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 
@@ -185,7 +186,7 @@ def _giving_up(tensors: list[Tensor]) -> Iterator[Tensor]:
 
 
 class _Values(ValuesView[Tensor]):
-    """Fetches the tensors in one call."""
+    """A view of the values that fetches all the tensors in one call into libtw."""
 
     _mapping: Checkpoint
 
@@ -195,7 +196,7 @@ class _Values(ValuesView[Tensor]):
 
 
 class _Items(ItemsView[str, Tensor]):
-    """Fetches the tensors in one call."""
+    """A view of the items that fetches all the tensors in one call into libtw."""
 
     _mapping: Checkpoint
 
@@ -206,7 +207,7 @@ class _Items(ItemsView[str, Tensor]):
 
 
 class Limits(TypedDict, total=False):
-    """The limits that protect against hostile files. An error names the one that it met."""
+    """The limits that protect against hostile files. An error names the limit that was exceeded."""
 
     max_depth: int
     max_name_bytes: int
@@ -225,16 +226,17 @@ def open(
     ``source`` is the path of a file, a folder or a sharded model's index; or a file's bytes, which
     are used in place and give read-only tensors; or a binary file object, which is read to its end.
 
-    Of a path, only the index is read. A storage is read and checked when it is first used, and is
-    freed with its last tensor. That is an error if the file has been rewritten in place or cut by
-    then. Writes to tensors never reach the file.
+    For a path, only the file's index is read at first. A storage is read and verified when it is
+    first used, and is freed with its last tensor. That read fails if the file has been rewritten in
+    place or truncated in the meantime. Writes to tensors never reach the file.
 
-    ``mmap=False`` reads the whole file at once. ``mmap=True`` maps it, and uses elements where they
-    lie, unchecked: rewriting the file in place can then change them, or crash the process.
+    ``mmap=False`` reads the whole file at once. ``mmap=True`` maps the file and uses its elements
+    in place, without verifying checksums. Rewriting a mapped file in place can change its tensors
+    or crash the process.
 
     ``salvage`` opens a file whose save was cut short. The tensors that are lost raise when read.
 
-    Numeric values in the file that get no name are each the subject of a warning.
+    A warning reports each numeric value in the file that gets no name.
     """
     checkpoint = open_quietly(source, mmap=mmap, salvage=salvage, allow_empty=False, **limits)
     if lib.tw_checkpoint_warning(checkpoint._handle, 0):
@@ -250,7 +252,7 @@ def open_quietly(
     allow_empty: bool = True,
     **limits: Unpack[Limits],
 ) -> Checkpoint:
-    """As ``open``, for a caller that passes the checkpoint's warnings on in its own way.
+    """Like ``open``, but issue no warnings, so that the caller can report them in its own way.
 
     ``allow_empty`` opens a file even if it has weights and none of them can be listed.
     """
@@ -261,7 +263,7 @@ def open_quietly(
     if not isinstance(source, _PATHS):
         return _open_memory(source, options("tw_open_options", flags=flags, **fields))
 
-    # Any call back into Python runs its signal handlers, so that Ctrl-C ends the wait for a pipe.
+    # The empty callback lets Python run its signal handlers, so Ctrl-C ends the wait for a pipe.
     callbacks, out = Callbacks(progress=lambda done, total: None), ffi.new("tw_checkpoint **")
     settings = options("tw_open_options", flags=flags, **fields, **callbacks.fields)
     try:

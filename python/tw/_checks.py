@@ -1,4 +1,4 @@
-"""Checks of arguments. Each names the argument if it raises, and else returns the plain value."""
+"""Checks of arguments. Each returns the plain value, or raises an error naming the argument."""
 
 import math
 import numbers
@@ -19,7 +19,7 @@ def real(
     at_most: float | None = None,
     below: float | None = None,
 ) -> float:
-    """A finite number within the bounds."""
+    """Check that ``value`` is a finite number within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise InvalidTypeError(f"{name} must be a number, not {type(value).__name__}")
     number = float(value)
@@ -32,7 +32,7 @@ def real(
 def integer(
     name: str, value: object, *, at_least: int | None = None, at_most: int | None = None
 ) -> int:
-    """A whole number within the bounds."""
+    """Check that ``value`` is an integer within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InvalidTypeError(f"{name} must be an integer, not {type(value).__name__}")
     _within(name, int(value), at_least, None, at_most, None)

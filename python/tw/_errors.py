@@ -1,4 +1,4 @@
-"""The exceptions. Each is a ``tw.Error``, and also the built-in one that users would catch.
+"""The exceptions. Each is a ``tw.Error``, and also the built-in type that users would catch.
 
 The build imports this module, through the kernel generator, before the library exists.
 """
@@ -16,11 +16,11 @@ class Error(Exception):
 
 
 class FormatError(Error, ValueError):
-    """A file is cut short, damaged or no checkpoint."""
+    """A file is truncated, damaged or not a checkpoint."""
 
 
 class LimitError(Error, ValueError):
-    """A file is past one of the limits of ``tw.open``. The message names the option to raise."""
+    """A file exceeds one of the limits of ``tw.open``. The message names the option to raise."""
 
 
 class UnsupportedError(Error, ValueError):
@@ -88,7 +88,7 @@ class NotDirectoryError(Error, NotADirectoryError):
 
 
 def warn(message: str) -> None:
-    """Warn from the first caller outside this package."""
+    """Issue a warning that is attributed to the first caller outside this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame, level = frame.f_back, level + 1

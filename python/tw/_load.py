@@ -31,17 +31,19 @@ def load(
     skip_unreadable: bool = False,
     **limits: Unpack[Limits],
 ) -> Any:
-    """Return the value that was saved, shaped as by ``torch.load``, without running anything.
+    """Return the saved value, structured as ``torch.load`` gives it, without running any code.
 
-    ``source`` is an open checkpoint, or whatever ``tw.open`` takes. Tensors come in ``framework``,
-    on the CPU and in memory of their own. An instance of an unknown class is a ``tw.Record``. So
-    is, with a warning, a tensor subclass that computes its values from inner tensors.
+    ``source`` is an open checkpoint, or whatever ``tw.open`` takes. Tensors are returned as the
+    type of ``framework``, on the CPU and in memory of their own. An instance of an unknown class
+    becomes a ``tw.Record``. A wrapper subclass, which computes its values from inner tensors, also
+    becomes a ``tw.Record``, with a warning.
 
-    The attributes that were set on a tensor are set again on torch's tensors. The other frameworks
-    can't hold them, and a warning names them.
+    Python attributes that were set on a tensor are restored on torch tensors. The tensors of the
+    other frameworks can't hold attributes, so a warning names those that are left out.
 
-    A tensor that can't be read is an error. With ``skip_unreadable`` it is a warning, and the
-    tensor is left out of its dict, or is None elsewhere. That includes such subclasses.
+    A tensor that can't be read is an error. With ``skip_unreadable`` it gives a warning instead,
+    and is left out of its dict, or replaced by None in any other container. ``skip_unreadable``
+    skips wrapper subclasses too.
     """
     if framework not in ("tw", "numpy", "torch"):
         raise InvalidValueError(f"the framework is {framework!r}, not 'tw', 'numpy' or 'torch'")
@@ -72,7 +74,8 @@ def _complex(args: tuple[Any, ...]) -> complex | None:
     return complex(*args) if len(args) == 2 and type(args[0]) is type(args[1]) is float else None
 
 
-# Each takes the arguments of a call, and returns its result, or None to leave it a record.
+# Each maker takes the arguments of a pickled call. It returns the call's result, or None to keep
+# the call as a Record.
 _MAKERS: dict[str, Callable[[tuple[Any, ...]], Any]] = {
     "collections.OrderedDict": lambda args: OrderedDict(),
     "collections.Counter": lambda args: Counter(),
@@ -84,11 +87,11 @@ _MAKERS: dict[str, Callable[[tuple[Any, ...]], Any]] = {
 
 
 class _Builder:
-    """Runs ``_glue.build_value``, and makes the values that it leaves to Python."""
+    """Runs ``_glue.build_value``, and supplies the values that only Python code can make."""
 
     def __init__(self, framework: str) -> None:
         self._framework = framework
-        # A dict of attributes is only sure to be complete at the end.
+        # Attributes are set at the end of the walk, since their dicts may be incomplete until then.
         self._states: list[tuple[Any, dict[Any, Any]]] = []
         self.warnings: list[str] = []
 
@@ -140,7 +143,7 @@ class _Builder:
             self._states.append((target, items[0]))
 
     def _set_attributes(self) -> None:
-        """Set none that could hide a method, or stand in for a property."""
+        """Set the saved attributes, except any that could shadow a method or a property."""
         left_out: dict[str, None] = {}
         for target, state in self._states:
             if isinstance(target, OrderedDict):
@@ -163,7 +166,7 @@ class _Builder:
             self.warnings.append(f"attributes of its tensors were left out: {names}; {why}")
 
     def _warn_of_wrappers(self, checkpoint: Checkpoint) -> None:
-        """Once a load has succeeded, the unreadable tensors that have no form are the wrappers."""
+        """Warn of wrapper subclasses. After a load, they are the unreadable tensors of no form."""
         if not checkpoint._warnings_of(lib.TW_WARNING_UNREADABLE):
             return
         forms = checkpoint._forms()

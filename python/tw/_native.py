@@ -28,7 +28,7 @@ def call(function: Callable[..., int], *args: object) -> None:
 
 
 def create(ctype: str, function: Callable[..., int], *args: object) -> CData:
-    """Call a function that also stores a ``ctype`` in its ``out``, and return that."""
+    """Like ``call``, for a function that stores a new ``ctype`` in ``out``. Return the object."""
     out = ffi.new(f"{ctype} **")
     call(function, *args, out)
     return out[0]
@@ -44,7 +44,7 @@ def address(pointer: CData) -> int:
 
 
 def integer(value: SupportsIndex, role: str, bits: int = 64) -> int:
-    """Clamp to what C can take, which leaves a value that is out of range for libtw to refuse."""
+    """Clamp an integer to a C type of ``bits`` bits. libtw rejects it if it is out of range."""
     try:
         number = operator.index(value)
     except TypeError:
@@ -64,7 +64,7 @@ def c_path(path: str | os.PathLike[str]) -> bytes:
 
 
 class Text:
-    """A ``str`` as a ``tw_str``, which is valid for as long as this object."""
+    """A ``str`` as a ``tw_str``, which stays valid while this object lives."""
 
     __slots__ = ("_chars", "value")
 

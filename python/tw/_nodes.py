@@ -1,4 +1,4 @@
-"""Python's values as ``tw_value``s, for saving."""
+"""Conversion of Python values to ``tw_value`` structs, for saving."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tw._tensor import Tensor
 
 
 class Nodes:
-    """Turns Python values into ``tw_value``s, which are valid for as long as this object."""
+    """Turns Python values into ``tw_value``s, which stay valid while this object lives."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = os.fsdecode(c_path(path))
@@ -50,7 +50,7 @@ def _is_numpy_number(value: Any) -> bool:
 
 
 def _describe(value: Any) -> _Fields:
-    """Take what is not one of Python's own scalars, lists, tuples or dicts."""
+    """Describe a value that ``_glue`` can't: any but the built-in scalars and containers."""
     if _is_numpy_number(value):
         value = value.item()
     if "torch" in sys.modules:

@@ -1,11 +1,11 @@
-"""What ``tw.load`` gives for things that only running code could make."""
+"""The placeholders that ``tw.load`` returns for objects that only running code could make."""
 
 from reprlib import recursive_repr
 from typing import Any
 
 
 class Global:
-    """A class or a function that a pickle names, such as ``"torch.relu"``, never imported."""
+    """A class or a function that a pickle names, such as ``"torch.relu"``. It is not imported."""
 
     __slots__ = ("name",)
 
@@ -23,11 +23,12 @@ class Global:
 
 
 class Record:
-    """An object that a pickle would make by calling something. Nothing was called.
+    """A description of an object that unpickling would make by a call. The call was not made.
 
     ``name`` is the class or the function, such as ``"argparse.Namespace"``, and ``args`` and
-    ``kwargs`` what it would get. ``state`` is usually the object's attributes, as a dict. ``items``
-    is a list or a dict of what was added to it, if it is a container. The last two may be None.
+    ``kwargs`` are the arguments of the call. ``state`` is usually the object's attributes, as a
+    dict. If the object is a container, ``items`` is a list or a dict of what was added to it.
+    ``state`` and ``items`` may be None.
     """
 
     __slots__ = ("args", "items", "kwargs", "name", "state")

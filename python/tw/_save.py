@@ -29,18 +29,20 @@ def save(
 
     Tensors are tw's, torch's or NumPy's, with any strides. safetensors and npz hold a flat dict of
     them. A .pt also holds nested dicts, lists, tuples, sets and scalars, keeps tied weights tied,
-    and opens with ``torch.load(weights_only=True)``. What the format can't hold is an error.
+    and opens with ``torch.load(weights_only=True)``. A value that the format can't hold raises.
 
-    After a failure or a kill, the path holds the old model or the new one, whole, and the old one
-    may be open. ``metadata`` is for safetensors. ``float_dtype`` converts the floating-point
-    tensors other than counters, and raises for a value outside its range. ``max_shard_bytes``
-    splits a flat dict into shards with an index, named as transformers names them.
+    If the save fails or the process is killed, the path holds a complete model, either the old one
+    or the new one. The old model may be open during the save.
+
+    ``metadata`` is for safetensors only. ``float_dtype`` converts the floating-point tensors other
+    than counters, and raises for a value outside its range. ``max_shard_bytes`` splits a flat dict
+    into shards with an index, named as transformers names them.
     """
     shard_bytes = 0 if max_shard_bytes is None else integer(max_shard_bytes, "max_shard_bytes")
     if max_shard_bytes is not None and shard_bytes < 1:
         raise InvalidValueError(f"max_shard_bytes must be positive, not {max_shard_bytes}")
     nodes = Nodes(path)
-    callbacks = Callbacks(progress=lambda done, total: None)  # running it lets Ctrl-C through
+    callbacks = Callbacks(progress=lambda done, total: None)  # lets Python handle Ctrl-C
     name = ffi.NULL if format is None else ffi.new("char[]", str(format).encode(errors="replace"))
     settings = options(
         "tw_save_options",

@@ -1,4 +1,4 @@
-"""Parameters that are spread over ranks as DTensors. Each function passes others through."""
+"""Helpers for parameters that are distributed as DTensors. Each also accepts plain tensors."""
 
 from collections.abc import Hashable
 
@@ -7,29 +7,29 @@ from torch import Tensor
 
 
 def _is_distributed(tensor: Tensor) -> bool:
-    # Without importing torch.distributed.tensor, which is slow and is not in every build.
+    # This test avoids torch.distributed.tensor, which is slow to import and not in every build.
     return type(tensor) not in (Tensor, torch.nn.Parameter) and hasattr(tensor, "device_mesh")
 
 
 def layout(tensor: Tensor) -> Hashable:
-    """What tensors have in common if they are spread in the same way."""
+    """Return a key that is equal for tensors with the same device mesh and placements."""
     if not _is_distributed(tensor):
         return None
     return tensor.device_mesh, tensor.placements  # type: ignore[attr-defined]
 
 
 def local(tensor: Tensor) -> Tensor:
-    """This rank's part, which may be empty. Writes to it reach the tensor."""
+    """Return this rank's shard, which may be empty. Writes to the shard change ``tensor``."""
     return tensor.to_local() if _is_distributed(tensor) else tensor  # type: ignore[attr-defined]
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """Gather the parts. Every rank must call it."""
+    """Gather the shards into the full tensor. This is a collective: every rank must call it."""
     return tensor.full_tensor() if _is_distributed(tensor) else tensor  # type: ignore[attr-defined]
 
 
 def spread_like(tensor: Tensor, model: Tensor) -> Tensor:
-    """Spread ``tensor`` as ``model`` is. If it is plain, it must be the same on every rank."""
+    """Distribute ``tensor`` like ``model``. A plain ``tensor`` must be equal on every rank."""
     if layout(tensor) == layout(model):
         return tensor
     if not _is_distributed(model):
@@ -53,7 +53,7 @@ def splits(tensor: Tensor, first_dim: int = 0) -> list[bool]:
 
 
 def total(sums: Tensor, model: Tensor, first_dim: int = 0) -> Tensor:
-    """Add up sums over this rank's parts of tensors that are spread as ``model`` is.
+    """All-reduce ``sums``, computed over local shards of tensors distributed like ``model``.
 
     The sums are over the dimensions from ``first_dim`` on. Along the others, they stay sharded.
     """

@@ -7,7 +7,7 @@ from unicodedata import combining, east_asian_width
 
 
 def printable(text: str) -> str:
-    """Escape whatever could steer a terminal, or hide on it."""
+    """Escape the characters that could control a terminal or would be invisible on it."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
@@ -29,7 +29,10 @@ def _width(text: str) -> int:
 
 
 def table_lines(rows: Sequence[Sequence[str]], align: str) -> Iterator[str]:
-    """Yield columns, aligned as each ``<`` or ``>`` says. A very long cell widens only its row."""
+    """Yield the lines of a table. ``align`` has a ``<`` (left) or ``>`` (right) for each column.
+
+    A very long cell widens only its own row.
+    """
     widths = [min(max(map(_width, column)), 80) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = []
@@ -61,7 +64,7 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 @contextmanager
 def progress_towards(label: str) -> Iterator[Callable[[int, int], object]]:
-    """Yield a function of the bytes done and their total. On a terminal, long work shows a bar."""
+    """Yield a callback ``show(done, total)``, in bytes. Long work shows a bar on a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
@@ -78,7 +81,7 @@ def progress_towards(label: str) -> Iterator[Callable[[int, int], object]]:
 
 @contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], object]]:
-    """As ``progress_towards``, with a known total, for a function that adds to the bytes done."""
+    """Like ``progress_towards`` for a known total. The callback takes the bytes just completed."""
     done = 0
     with progress_towards(label) as show:
 

@@ -1,4 +1,4 @@
-"""torch's own kinds of value, to and from plain ones. torch is imported only when they are met."""
+"""Conversion between torch's types and plain values. Each function imports torch on demand."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from tw._tensor import Tensor
 
 
 class Parts(NamedTuple):
-    """A sparse, quantized or meta tensor. tw.h gives the items, at TW_TREE_PARTS."""
+    """A sparse, quantized or meta tensor. tw.h describes ``items`` under TW_TREE_PARTS."""
 
     form: str
     items: tuple[Any, ...]
@@ -42,7 +42,7 @@ def instance(name: str, args: tuple[Any, ...]) -> Any:
         case "torch.device", (str(),) | (str(), int()):
             try:
                 return torch.device(*args)
-            except RuntimeError:  # of a backend that isn't installed
+            except RuntimeError:  # the device's backend isn't installed
                 return None
         case "torch.serialization._get_layout", (str(layout),):
             found = vars(torch).get(layout.removeprefix("torch."))
@@ -60,7 +60,7 @@ def _as_it_was(tensor: Any, flags: int) -> Any:
 
 
 def dense(tensor: Tensor, storage: Any, flags: int) -> Any:
-    """Lay a torch tensor over ``storage``, a torch tensor of bytes, as ``tensor`` lies there."""
+    """Make a torch view of the byte tensor ``storage``, with the layout that ``tensor`` has."""
     import torch
 
     result = torch.empty(0, dtype=getattr(torch, tensor.dtype), device="cpu")
@@ -74,7 +74,10 @@ def dense(tensor: Tensor, storage: Any, flags: int) -> Any:
 def _check_compressed(
     form: str, shape: tuple[int, ...], compressed: Any, plain: Any, values: Any
 ) -> None:
-    """Check bounds. torch's check also wants sorted indices, which its products don't give."""
+    """Check the bounds of a compressed sparse tensor's indices.
+
+    torch's own check also requires sorted indices, but torch's sparse products don't sort them.
+    """
     dim = compressed.ndim - form.endswith("c")  # the dimension that the plain indices run along
     size = shape[dim] // (values.shape[dim + 1] if form.startswith("sparse_b") else 1)
     runs = compressed.diff()
@@ -88,7 +91,7 @@ def _check_compressed(
 
 
 def from_parts(form: str, parts: tuple[Any, ...], flags: int) -> Any:
-    """Make the tensor that ``Parts`` would describe."""
+    """Make a sparse, quantized or meta tensor from the fields of a ``Parts``."""
     import torch
 
     shape, *rest = parts
@@ -117,7 +120,7 @@ def from_parts(form: str, parts: tuple[Any, ...], flags: int) -> Any:
 
 
 def set_attributes(tensor: Any, attributes: dict[Any, Any]) -> list[str]:
-    """Set those that are only data, and return the names of the others."""
+    """Set the attributes that shadow nothing in the tensor's class, and return the other names."""
     refused = []
     for name, value in attributes.items():
         if not isinstance(name, str):

@@ -83,7 +83,7 @@ def _compare_pieces(
     if is_packed(left.dtype):
         distance, tolerance = np.where(same, 0, np.inf), 0
     elif (_is_integer(left) or _is_integer(right)) and x.dtype == y.dtype:
-        # float64 can't tell the largest integers apart, so Python's own subtract those.
+        # float64 can't tell integers from 2**53 on apart, so they are subtracted as Python ints.
         large = np.flatnonzero(np.isfinite(distance) & ((abs(x) >= 2**53) | (abs(y) >= 2**53)))
         x, y = (
             p.numpy().ravel() if _is_integer(p) else wide for p, wide in [(left, x), (right, y)]

@@ -19,7 +19,7 @@ def is_packed(dtype: str) -> bool:
 
 
 def pieces(tensor: tw.Tensor) -> Iterator[tw.Tensor]:
-    """Yield views that hold its elements in C order. The cuts depend only on the shape."""
+    """Yield views that cover the tensor in C order. Their boundaries depend only on its shape."""
     if tensor.size <= PIECE_ELEMENTS:
         yield tensor
     elif rows := PIECE_ELEMENTS // (tensor.size // len(tensor)):
@@ -30,13 +30,13 @@ def pieces(tensor: tw.Tensor) -> Iterator[tw.Tensor]:
 
 
 def widened(piece: tw.Tensor) -> NDArray[Any]:
-    """Return a flat copy in float64 or complex128, or of a packed dtype's bits."""
+    """Return a flat copy in float64 or complex128. A packed dtype keeps its raw bits."""
     wide = "complex128" if piece.dtype.startswith("complex") else "float64"
     return piece.to(piece.dtype if is_packed(piece.dtype) else wide).numpy().ravel()
 
 
 class Stats(TypedDict):
-    """The range and the mean are of the finite elements, or of their magnitudes if complex."""
+    """A tensor's statistics. min, max and mean cover the finite elements, as moduli if complex."""
 
     min: float | None
     max: float | None
@@ -59,7 +59,7 @@ def stats_of(tensor: tw.Tensor) -> Stats:
         if values.size:
             low, high = min(low, float(values.min())), max(high, float(values.max()))
             finite_count += values.size
-            # Scaled before it is summed, so that huge values don't overflow.
+            # The values are scaled before they are summed, so that huge ones don't overflow.
             share = values.size / finite_count
             mean = mean * (1 - share) + float((values / finite_count).sum())
     infinities = tensor.size - finite_count - nans

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _selected_metadata(
     checkpoint: tw.Checkpoint, args: argparse.Namespace
 ) -> tuple[dict[str, Scalar], int]:
-    """Return at least the scalars that will be shown, and how many are selected."""
+    """Return the selected scalars, or at least those to be shown, and the number selected."""
     if not args.include and not args.exclude:
         return checkpoint._first_scalars(None if args.json else MAX_METADATA_ROWS)
     found = {n: v for n, v in checkpoint.metadata.items() if options.is_selected(n, args)}

@@ -15,7 +15,7 @@ _UNITS |= {"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40}
 
 
 def size(text: str) -> int:
-    """Parse such as 500, 5GB or 1.5GiB."""
+    """Parse a size such as 500, 5GB or 1.5GiB."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]i?|)b?", text.lower())
     if not found or float(found[1]) * _UNITS[found[2]] < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 500MB or 2GiB")

@@ -13,9 +13,9 @@ MAX_LEVELS = 16  # the rest of a longer name stays in one piece
 class Row(NamedTuple):
     depth: int
     label: str
-    name: str | None  # of the tensor, or the first of those folded; None for a branch
-    repeats: int  # how many this row stands for, within one of its parent
-    nbytes: int  # of each of those
+    name: str | None  # the tensor's name (the first, if several are folded), or None for a branch
+    repeats: int  # how many siblings are folded into this row
+    nbytes: int  # the size of each folded sibling
 
 
 class _Node:
@@ -26,7 +26,11 @@ class _Node:
 
 
 def outline(tensors: Mapping[str, tw.Tensor], notes: Mapping[str, str]) -> Iterator[Row]:
-    """Layers fold if they are numbered in a row, and alike in names, dtypes, shapes and notes."""
+    """Yield the rows of the tree.
+
+    Layers are folded if their numbers are consecutive and their names, dtypes, shapes and notes
+    match.
+    """
     root = _Node()
     for name in tensors:
         node = root
@@ -50,7 +54,7 @@ def outline(tensors: Mapping[str, tw.Tensor], notes: Mapping[str, str]) -> Itera
 
 
 def _runs(node: _Node) -> Iterator[tuple[str, _Node, int]]:
-    """Yield named children in file order, and then numbered ones by number, with how many fold."""
+    """Yield (label, child, repeats): named children in file order, then numbered ones in order."""
     numbered = {}
     for part, child in node.children.items():
         if re.fullmatch(r"0|[1-9][0-9]{0,18}", part):
