@@ -682,23 +682,27 @@ TW_API void tw_report_free(tw_report *report);
 
 /* ---- The parameter provider ----------------------------------------------------------------- */
 
-/* An ordered table of named parameters, all in one float dtype, in C order, each in memory of its
- * own. A new name goes last, and a replaced one keeps its place. Threads may share it, up to
- * tw_params_free(). No lock is held during a callback, which may therefore use it too. */
+/* A provider is an ordered table of named parameters. All of them have one float dtype and are in C
+ * order, and each has memory of its own. A new name goes last, and a name whose value is replaced
+ * keeps its place. Threads may share a provider until tw_params_free(). No lock is held during a
+ * callback, so a callback may use the provider too. */
 typedef struct tw_params tw_params;
 
+/* Rearranges the parameters at the end of a load. */
 typedef tw_status (*tw_preprocess_fn)(void *context, tw_params *params, tw_error *err);
-/* `name` and `value` are borrowed; tw_tensor_retain() keeps the value. */
+
+/* Receives one parameter. `name` and `value` are borrowed; call tw_tensor_retain() to keep the
+ * value. */
 typedef tw_status (*tw_visit_fn)(void *context, tw_str name, tw_tensor *value, tw_error *err);
 
 typedef struct tw_load_options {
   size_t size;
   tw_map_name_fn map_name;     /* renames each tensor of this load */
-  tw_preprocess_fn preprocess; /* runs once, after the tensors are in */
+  tw_preprocess_fn preprocess; /* runs once, after the tensors have been merged in */
   void *context;               /* passed to each callback */
-  /* Without this, a tensor that can't be read or is complex is an error, as are values that have no
-   * name: see tw_checkpoint_check_whole(). With it they are left out, and it is told of each. For
-   * values that have no name, the name is empty. */
+  /* Without `skip`, a load fails on a tensor that is unreadable or complex, and on values that have
+   * no name (see tw_checkpoint_check_whole()). With `skip`, the load leaves them out, and calls
+   * `skip` for each. For values that have no name, `skip` gets an empty name. */
   tw_skip_fn skip;
 } tw_load_options;
 
@@ -706,35 +710,49 @@ typedef struct tw_load_options {
  * Thread-safe. */
 TW_API tw_status tw_params_new(tw_dtype dtype, tw_params **out, tw_error *err);
 
-/* Values taken from it stay valid. NULL is ignored. No other thread may be using it. */
+/* Frees the provider. Tensors that were taken from it stay valid. NULL is ignored. No other thread
+ * may be using the provider. */
 TW_API void tw_params_free(tw_params *params);
 
-/* Converts every tensor of `checkpoint` and merges them in, in file order. Tied weights each get a
- * copy, and `checkpoint` may be closed afterwards. If a tensor can't be read or is complex, or two
- * are mapped to one name, `params` is left as it was. If `preprocess` fails, it is left as that
- * left it. Show the user any tw_checkpoint_warning(). Thread-safe. */
+/* Converts every tensor of `checkpoint` and merges the results into `params`, in file order. Tied
+ * weights each get a copy, and `checkpoint` may be closed afterwards. If a tensor is unreadable or
+ * complex, or two tensors are mapped to one name, the load fails and `params` does not change. If
+ * `preprocess` fails, `params` keeps the loaded tensors, and the changes that `preprocess` had made
+ * by then. After a load, show the user any tw_checkpoint_warning(). Thread-safe. */
 TW_API tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
                                 const tw_load_options *options, tw_error *err);
+
+/* Is the first half of tw_params_load(), for a caller that keeps parameters of `dtype` in memory of
+ * its own, as a garbage-collected language must. It checks the checkpoint, and skips and renames
+ * its tensors. Then it calls `visit`, with the options' `context`, on each tensor to load.
+ *
+ * The tensors are still unread, and in the file's dtypes. The caller converts each with
+ * tw_tensor_read(), which reports a tensor that is unreadable or complex. The options' `preprocess`
+ * must be NULL. Thread-safe. */
+TW_API tw_status tw_params_select(const tw_checkpoint *checkpoint, tw_dtype dtype,
+                                  const tw_load_options *options, tw_visit_fn visit, tw_error *err);
 
 /* The number of parameters. Thread-safe. */
 TW_API size_t tw_params_count(const tw_params *params);
 
-/* The parameter called `name`, with its shape, or TW_ERR_NOT_FOUND. It is the provider's own
- * memory, so writes show in later calls. Release it with tw_tensor_release(). Thread-safe. */
+/* Stores the parameter called `name`, or returns TW_ERR_NOT_FOUND. The tensor shares the provider's
+ * memory, so later calls see what is written to it. Release it with tw_tensor_release().
+ * Thread-safe. */
 TW_API tw_status tw_params_get(const tw_params *params, tw_str name, tw_tensor **out,
                                tw_error *err);
 
-/* Stores a converted copy of `value` under `name`, which is not mapped. Thread-safe. */
+/* Stores a converted copy of `value` under `name`. No name mapping applies. Thread-safe. */
 TW_API tw_status tw_params_set(tw_params *params, tw_str name, const tw_view *value, tw_error *err);
 
-/* As tw_params_get(), and removes the name. Thread-safe. */
+/* As tw_params_get(), and also removes the parameter from the provider. Thread-safe. */
 TW_API tw_status tw_params_pop(tw_params *params, tw_str name, tw_tensor **out, tw_error *err);
 
-/* Removes `name`, if it is there. Tensors already taken stay valid. Thread-safe. */
+/* Removes the parameter called `name`, if there is one. Tensors that were taken from it stay valid.
+ * Thread-safe. */
 TW_API tw_status tw_params_delete(tw_params *params, tw_str name, tw_error *err);
 
-/* Calls `visit` on each parameter, in order. Names added meanwhile are not visited, nor are those
- * removed before their turn. Thread-safe. */
+/* Calls `visit` on each parameter, in order. A parameter that is added during the iteration is not
+ * visited, nor is one that is removed before its turn. Thread-safe. */
 TW_API tw_status tw_params_iterate(const tw_params *params, tw_visit_fn visit, void *context,
                                    tw_error *err);
 

@@ -1,6 +1,6 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
 import (
@@ -10,30 +10,33 @@ import (
 
 // An Operand is a *Tensor or an Array.
 type Operand interface {
-	resolve() (operand, error)
-	dims() []int
+	view(f *frame) *C.tw_view
 }
 
-// operand is what shim.h takes. The zero value is no operand.
-type operand struct {
-	tensor *C.tw_tensor
-	data   *C.char
-	layout *C.int64_t
-}
-
-// resolveAll fills `out`. Only operands from `required` on may be nil.
-func resolveAll(out []operand, required int, given ...Operand) (err error) {
-	for i, one := range given {
-		if value := reflect.ValueOf(one); one != nil && !(value.Kind() == reflect.Pointer && value.IsNil()) {
-			out[i], err = one.resolve()
-		} else if i < required {
-			err = errorf(ErrArgument, "an operand is nil")
-		}
-		if err != nil {
-			return err
-		}
+// view translates an operand that is required.
+func (f *frame) view(x Operand) *C.tw_view {
+	view := f.optionalView(x)
+	if view == nil {
+		f.failf(ErrArgument, "an operand is nil")
 	}
-	return nil
+	return view
+}
+
+// optionalView returns NULL for a nil operand, and for one that holds a nil pointer.
+func (f *frame) optionalView(x Operand) *C.tw_view {
+	if value := reflect.ValueOf(x); x == nil || (value.Kind() == reflect.Pointer && value.IsNil()) {
+		return nil
+	}
+	return x.view(f)
+}
+
+// verified returns x, after comparing a tensor from a file with its checksum. That is due before the
+// elements are copied, even if the file is mapped.
+func (f *frame) verified(x Operand) Operand {
+	if t, ok := x.(*Tensor); ok && t != nil {
+		f.check(C.tw_tensor_data(f.tensor(t), nil, f.err))
+	}
+	return x
 }
 
 // An Array gives a shape to a Go slice. Products use its memory in place.
@@ -48,27 +51,33 @@ type Array[T Element] struct {
 // ArrayOf returns an Array in C order over data.
 func ArrayOf[T Element](data []T, shape ...int) Array[T] { return Array[T]{Data: data, Shape: shape} }
 
-func (a Array[T]) dims() []int { return a.Shape }
+func (a Array[T]) view(f *frame) *C.tw_view {
+	if err := a.check(); err != nil {
+		f.fail(err)
+	}
+	view := C.tw_view{
+		data:  lend(f, a.Data),
+		shape: f.sizes(a.Shape),
+		ndim:  narrow(len(a.Shape)),
+		dtype: C.tw_dtype(dtypeOf[T]()),
+	}
+	if a.Strides != nil {
+		view.strides = f.sizes(a.Strides)
+	}
+	return inC(f, view)
+}
 
-// resolve checks what libtw can't: that the elements lie within the slice.
-func (a Array[T]) resolve() (operand, error) {
-	ndim := len(a.Shape)
-	layout := append(append(make([]int, 0, 2+2*ndim), int(dtypeOf[T]()), ndim), a.Shape...)
+// check makes sure that the elements lie within the slice, whose length libtw is not told.
+func (a Array[T]) check() error {
 	count, ok := elementCount(a.Shape)
-	if a.Strides == nil {
-		if !ok || count != len(a.Data) {
-			return operand{}, errorf(ErrShape, "a slice of %d elements doesn't have the shape %v", len(a.Data), a.Shape)
-		}
-		layout = layout[:cap(layout)]
-		for dim, stride := ndim-1, 1; dim >= 0; dim-- {
-			layout[2+ndim+dim] = stride
-			stride *= a.Shape[dim]
-		}
-	} else if layout = append(layout, a.Strides...); !ok || len(a.Strides) != ndim || (count > 0 && !a.inBounds()) {
-		return operand{}, errorf(ErrShape, "the shape %v with strides %v doesn't fit a slice of %d elements",
+	if a.Strides == nil && (!ok || count != len(a.Data)) {
+		return errorf(ErrShape, "a slice of %d elements doesn't have the shape %v", len(a.Data), a.Shape)
+	}
+	if a.Strides != nil && (!ok || len(a.Strides) != len(a.Shape) || (count > 0 && !a.inBounds())) {
+		return errorf(ErrShape, "the shape %v with strides %v doesn't fit a slice of %d elements",
 			a.Shape, a.Strides, len(a.Data))
 	}
-	return operand{data: start(a.Data), layout: sizes(layout)}, nil
+	return nil
 }
 
 func (a Array[T]) inBounds() bool {
@@ -83,7 +92,7 @@ func (a Array[T]) inBounds() bool {
 	return room >= 0
 }
 
-// elementCount is false for a negative size or an overflow.
+// elementCount returns false if a size is negative, or the count overflows.
 func elementCount(shape []int) (int, bool) {
 	count := 1
 	for _, size := range shape {
@@ -95,18 +104,28 @@ func elementCount(shape []int) (int, bool) {
 	return count, true
 }
 
-// allocate is make, with an error where make would end the program.
-func allocate[T Element](count int) ([]T, error) {
+// allocate is make, but fails the call where make would end the program.
+func allocate[T Element](f *frame, count int) []T {
 	const surelyFits = 1 << 24
 	if count > surelyFits {
-		// Untouched memory costs nothing, so libtw can ask the system first.
-		probe, err := newTensor(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-			return C.tw_tensor_empty(C.tw_dtype(dtypeOf[T]()), 1, sizes([]int{count}), out, e)
-		})
+		// Untouched memory costs nothing, so libtw can ask the system for it first.
+		probe, err := CPU().Empty(dtypeOf[T](), []int{count}, 0)
 		if err != nil {
-			return nil, errorf(ErrMemory, "out of memory for %d elements of %v", count, dtypeOf[T]())
+			f.failf(ErrMemory, "out of memory for %d elements of %v", count, dtypeOf[T]())
 		}
 		probe.Close()
 	}
-	return make([]T, count), nil
+	return make([]T, count)
+}
+
+// newResult allocates the output of an operation. describe asks libtw for its dtype and its shape.
+func newResult[T Element](f *frame, describe func(out *C.tw_result) C.tw_status) Array[T] {
+	result := (*C.tw_result)(f.zeros(C.sizeof_tw_result))
+	f.check(describe(result))
+	if DType(result.dtype) != dtypeOf[T]() {
+		f.failf(ErrDType, "the result of these operands is %v, not %v", DType(result.dtype), dtypeOf[T]())
+	}
+	shape := goSizes(&result.shape[0], result.ndim)
+	count, _ := elementCount(shape)
+	return ArrayOf(allocate[T](f, count), shape...)
 }

@@ -1,20 +1,21 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
 import (
 	"fmt"
 	"io/fs"
 	"math/big"
-	"strings"
+	"sync/atomic"
 	"unsafe"
 )
 
 // A Checkpoint is the named tensors and the scalars of a file, a folder or a sharded model.
 type Checkpoint struct {
-	ptr  *C.tw_checkpoint
-	name string
+	ptr   *C.tw_checkpoint
+	name  string
+	calls atomic.Int32 // counts the calls that are using ptr; Close subtracts one, and -1 frees ptr
 }
 
 // OpenOptions are settings for opening a checkpoint. Zero is the default for each.
@@ -30,7 +31,7 @@ type OpenOptions struct {
 	// Salvage opens a file whose save was cut short. The tensors that are lost fail when read.
 	Salvage bool
 
-	// The limits that protect against hostile files. An error names the one that it met.
+	// These limits protect against hostile files. An error names the limit that the file passed.
 	MaxDepth, MaxNameBytes, MaxPaths, MaxPickleBytes, MaxIndexBytes, MaxExpandedBytes, MaxInflation uint64
 }
 
@@ -46,11 +47,8 @@ func OpenFS(fsys fs.FS, name string) (*Checkpoint, error) { return OpenOptions{}
 
 // Open is the function Open, with these options.
 func (o OpenOptions) Open(path string) (*Checkpoint, error) {
-	if strings.ContainsRune(path, 0) {
-		return nil, errorf(ErrArgument, "the path %q holds a NUL", path)
-	}
-	return o.open(path, func(options *C.tw_open_options, out **C.tw_checkpoint, e *C.tw_error) C.tw_status {
-		return C.tw_checkpoint_open(options.name, options, out, e)
+	return o.open(path, func(f *frame, options *C.tw_open_options, out **C.tw_checkpoint) C.tw_status {
+		return C.tw_checkpoint_open(f.cString("path", path), options, out, f.err)
 	})
 }
 
@@ -72,39 +70,37 @@ func (o OpenOptions) OpenFS(fsys fs.FS, name string) (*Checkpoint, error) {
 }
 
 func (o OpenOptions) openMemory(name string, data []byte) (*Checkpoint, error) {
-	return o.open(name, func(options *C.tw_open_options, out **C.tw_checkpoint, e *C.tw_error) C.tw_status {
-		return C.twgo_open_memory(start(data), C.size_t(len(data)), options, out, e)
+	return o.open(name, func(f *frame, options *C.tw_open_options, out **C.tw_checkpoint) C.tw_status {
+		if len(data) == 0 {
+			return C.tw_checkpoint_open_memory(nil, 0, nil, options, out, f.err)
+		}
+		// In any other form than &data[0], cgo would search the object around data for Go pointers.
+		return C.tw_checkpoint_open_memory(unsafe.Pointer(&data[0]), C.size_t(len(data)), nil, options, out, f.err)
 	})
 }
 
-func (o OpenOptions) open(name string, open func(*C.tw_open_options, **C.tw_checkpoint, *C.tw_error) C.tw_status) (*Checkpoint, error) {
-	options := C.tw_open_options{
-		size:               C.sizeof_tw_open_options,
-		name:               C.CString(name),
-		max_depth:          C.uint64_t(o.MaxDepth),
-		max_name_bytes:     C.uint64_t(o.MaxNameBytes),
-		max_paths:          C.uint64_t(o.MaxPaths),
-		max_pickle_bytes:   C.uint64_t(o.MaxPickleBytes),
-		max_index_bytes:    C.uint64_t(o.MaxIndexBytes),
-		max_expanded_bytes: C.uint64_t(o.MaxExpandedBytes),
-		max_inflation:      C.uint64_t(o.MaxInflation),
-	}
-	defer C.free(unsafe.Pointer(options.name))
-	if o.NoMmap {
-		options.flags |= C.TW_OPEN_NO_MMAP
-	}
-	if o.Mmap {
-		options.flags |= C.TW_OPEN_MMAP
-	}
-	if o.Salvage {
-		options.flags |= C.TW_OPEN_SALVAGE
-	}
-	var ptr *C.tw_checkpoint
-	var e C.tw_error
-	if err := check(open(&options, &ptr, &e), &e); err != nil {
+func (o OpenOptions) open(name string, open func(*frame, *C.tw_open_options, **C.tw_checkpoint) C.tw_status) (*Checkpoint, error) {
+	ptr, err := create(func(f *frame, out **C.tw_checkpoint) C.tw_status {
+		options := C.tw_open_options{
+			size: C.sizeof_tw_open_options,
+			flags: flag[C.uint64_t](o.NoMmap, C.TW_OPEN_NO_MMAP) |
+				flag[C.uint64_t](o.Mmap, C.TW_OPEN_MMAP) |
+				flag[C.uint64_t](o.Salvage, C.TW_OPEN_SALVAGE),
+			name:               f.text(name).data,
+			max_depth:          C.uint64_t(o.MaxDepth),
+			max_name_bytes:     C.uint64_t(o.MaxNameBytes),
+			max_paths:          C.uint64_t(o.MaxPaths),
+			max_pickle_bytes:   C.uint64_t(o.MaxPickleBytes),
+			max_index_bytes:    C.uint64_t(o.MaxIndexBytes),
+			max_expanded_bytes: C.uint64_t(o.MaxExpandedBytes),
+			max_inflation:      C.uint64_t(o.MaxInflation),
+		}
+		return open(f, &options, out)
+	})
+	if err != nil {
 		return nil, err
 	}
-	return &Checkpoint{ptr, name}, nil
+	return &Checkpoint{ptr: ptr, name: name}, nil
 }
 
 func (c *Checkpoint) handle() *C.tw_checkpoint {
@@ -114,17 +110,27 @@ func (c *Checkpoint) handle() *C.tw_checkpoint {
 	return c.ptr
 }
 
-func (c *Checkpoint) checkOpen() error {
-	if c.handle() == nil {
-		return errorf(ErrClosed, "the checkpoint is nil or closed")
+// checkpoint keeps c's handle alive until the call returns, even if a hook closes c.
+func (f *frame) checkpoint(c *Checkpoint) *C.tw_checkpoint {
+	ptr := c.handle()
+	if ptr == nil {
+		f.failf(ErrClosed, "the checkpoint is nil or closed")
 	}
-	return nil
+	c.calls.Add(1)
+	f.onRelease(func() { c.release(ptr) })
+	return ptr
+}
+
+func (c *Checkpoint) release(ptr *C.tw_checkpoint) {
+	if c.calls.Add(-1) < 0 {
+		C.tw_checkpoint_close(ptr)
+	}
 }
 
 // Close frees the checkpoint. Tensors taken from it stay valid. The error is always nil.
 func (c *Checkpoint) Close() error {
 	if c.handle() != nil {
-		C.tw_checkpoint_close(c.ptr)
+		c.release(c.ptr)
 		c.ptr = nil
 	}
 	return nil
@@ -146,11 +152,8 @@ func (c *Checkpoint) Names() []string {
 // Tensor returns the named tensor without reading or copying its elements. Close it when done. An
 // unknown name gives an error that matches ErrNotFound.
 func (c *Checkpoint) Tensor(name string) (*Tensor, error) {
-	if err := c.checkOpen(); err != nil {
-		return nil, err
-	}
-	return newTensor(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.twgo_find(c.ptr, start([]byte(name)), C.size_t(len(name)), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_checkpoint_find(f.checkpoint(c), f.text(name), out, f.err)
 	})
 }
 
@@ -172,25 +175,20 @@ func (c *Checkpoint) Unreadable() map[string]string {
 
 // Verify checks every checksum in the file, and returns how many there are. Some formats have none.
 func (c *Checkpoint) Verify() (int, error) {
-	if err := c.checkOpen(); err != nil {
-		return 0, err
-	}
-	var count C.size_t
-	var e C.tw_error
-	err := check(C.tw_checkpoint_verify(c.ptr, &count, &e), &e)
+	count, err := create(func(f *frame, out *C.size_t) C.tw_status {
+		return C.tw_checkpoint_verify(f.checkpoint(c), out, f.err)
+	})
 	return int(count), err
 }
 
 // Metadata returns the file's scalars, named as its tensors are. Each is nil, a bool, an int64, a
 // *big.Int if it is too large for that, a float64 or a string.
 func (c *Checkpoint) Metadata() (map[string]any, error) {
-	if err := c.checkOpen(); err != nil {
-		return nil, err
-	}
-	var scalars *C.tw_scalar
 	var count C.size_t
-	var e C.tw_error
-	if err := check(C.tw_checkpoint_metadata(c.ptr, &scalars, &count, &e), &e); err != nil {
+	scalars, err := create(func(f *frame, out **C.tw_scalar) C.tw_status {
+		return C.tw_checkpoint_metadata(f.checkpoint(c), out, &count, f.err)
+	})
+	if err != nil {
 		return nil, err
 	}
 	metadata := make(map[string]any, count)

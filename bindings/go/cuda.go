@@ -1,6 +1,6 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
 import "fmt"
@@ -11,12 +11,12 @@ type Device struct{ id C.tw_device }
 // CPU returns the host's device.
 func CPU() Device { return Device{} }
 
-// CUDA returns the GPU with this index, in CUDA's order. It is checked when it is used.
+// CUDA returns the GPU with this index, in CUDA's order. The index is checked when the device is used.
 func CUDA(index int) Device {
 	return Device{C.tw_device{_type: C.TW_DEVICE_CUDA, index: narrow(index)}}
 }
 
-// String returns "cpu", or such as "cuda:0".
+// String returns "cpu", or a name such as "cuda:0".
 func (d Device) String() string {
 	if d.id._type == C.TW_DEVICE_CPU {
 		return "cpu"
@@ -38,15 +38,16 @@ type GPU struct {
 
 // GPUs returns the machine's GPUs. If there is none, the error says why and matches ErrUnsupported.
 func GPUs() ([]GPU, error) {
-	var count C.int32_t
-	var e C.tw_error
-	if err := check(C.tw_cuda_device_count(&count, &e), &e); err != nil {
+	count, err := create(func(f *frame, out *C.int32_t) C.tw_status { return C.tw_cuda_device_count(out, f.err) })
+	if err != nil {
 		return nil, err
 	}
 	all := make([]GPU, count)
 	for i := range all {
-		var p *C.tw_cuda_properties
-		if err := check(C.tw_cuda_describe(C.int32_t(i), &p, &e), &e); err != nil {
+		p, err := create(func(f *frame, out **C.tw_cuda_properties) C.tw_status {
+			return C.tw_cuda_describe(C.int32_t(i), out, f.err)
+		})
+		if err != nil {
 			return nil, err
 		}
 		all[i] = GPU{CUDA(i), C.GoString(p.name), int(p.major), int(p.minor), int(p.multiprocessors)}
@@ -59,14 +60,13 @@ func CUDAKernels() []string {
 	return stringsOf(func(i C.size_t) *C.char { return C.tw_cuda_kernel(i) })
 }
 
-// WarmUp loads and checks all of a GPU's kernels, which their first uses otherwise do. Any later
-// product can then be captured in a CUDA graph. On the CPU it does nothing.
+// WarmUp loads and checks all of a GPU's kernels, which otherwise happens at each kernel's first use.
+// Any later product can then be captured in a CUDA graph. On the CPU, WarmUp does nothing.
 func (d Device) WarmUp() error {
 	if d.id._type == C.TW_DEVICE_CPU {
 		return nil
 	}
-	var e C.tw_error
-	return check(C.tw_cuda_warm_up(d.id.index, &e), &e)
+	return call(func(f *frame) C.tw_status { return C.tw_cuda_warm_up(d.id.index, f.err) })
 }
 
 // Synchronize waits for the work that is queued on a stream, and returns what failed in it, such as
@@ -75,15 +75,14 @@ func (d Device) Synchronize(stream Stream) error {
 	if d.id._type == C.TW_DEVICE_CPU {
 		return nil
 	}
-	var e C.tw_error
-	return check(C.tw_cuda_synchronize(d.id.index, C.tw_stream(stream), &e), &e)
+	return call(func(f *frame) C.tw_status { return C.tw_cuda_synchronize(d.id.index, C.tw_stream(stream), f.err) })
 }
 
 // Empty returns an uninitialised tensor on the device, in C order. On a GPU it is allocated, and at
 // Close freed, in the order of stream, which must outlive it.
 func (d Device) Empty(dtype DType, shape []int, stream Stream) (*Tensor, error) {
-	return newTensor(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_empty_on(d.id, C.tw_dtype(dtype), narrow(len(shape)), sizes(shape), C.tw_stream(stream), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_empty_on(d.id, C.tw_dtype(dtype), narrow(len(shape)), f.sizes(shape), C.tw_stream(stream), out, f.err)
 	})
 }
 
@@ -98,29 +97,15 @@ func (t *Tensor) Device() Device {
 
 // CopyTo uploads or downloads a tensor: it returns a copy in dtype, as by Empty and then Copy.
 func (t *Tensor) CopyTo(device Device, dtype DType, stream Stream) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_copy_to(t.ptr, device.id, C.tw_dtype(dtype), C.tw_stream(stream), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_copy_to(f.tensor(t), device.id, C.tw_dtype(dtype), C.tw_stream(stream), out, f.err)
 	})
 }
 
 // Copy converts the elements of source into destination, which has the same shape, in the order of
 // stream. Each is on the CPU or on one GPU. A copy to or from the CPU is done when Copy returns.
 func Copy(destination, source Operand, stream Stream) error {
-	var x [2]operand
-	if err := resolveAll(x[:], 2, source, destination); err != nil {
-		return err
-	}
-	if err := checkReadable(x[0].tensor); err != nil {
-		return err
-	}
-	var e C.tw_error
-	return check(C.twgo_copy_into(x[0].tensor, x[0].data, x[0].layout, x[1].tensor, x[1].data, x[1].layout,
-		C.tw_stream(stream), &e), &e)
-}
-
-func productFlags(allowTF32 bool) C.uint32_t {
-	if allowTF32 {
-		return C.TW_ALLOW_TF32
-	}
-	return 0
+	return call(func(f *frame) C.tw_status {
+		return C.tw_copy(f.view(f.verified(source)), f.view(destination), C.tw_stream(stream), f.err)
+	})
 }

@@ -1,6 +1,6 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
 import (
@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// The kinds of error, for errors.Is. One from the operating system matches its syscall.Errno
-// instead, and so os.ErrNotExist for a missing file.
+// The kinds of error, for errors.Is. An error from the operating system matches its syscall.Errno
+// instead, so a missing file matches os.ErrNotExist.
 var (
 	ErrArgument    = errors.New("tw: invalid argument")
 	ErrDType       = errors.New("tw: wrong dtype")
@@ -38,7 +38,7 @@ var kinds = map[C.tw_status]error{
 	C.TW_ERR_DEVICE:      ErrDevice,
 }
 
-// kindError has a message of its own, and matches its kind.
+// A kindError has a message of its own, and matches its kind.
 type kindError struct {
 	kind    error
 	message string
@@ -51,12 +51,9 @@ func errorf(kind error, format string, args ...any) error {
 	return &kindError{kind, fmt.Sprintf(format, args...)}
 }
 
-func check(status C.tw_status, e *C.tw_error) error {
-	if status == C.TW_OK {
-		return nil
-	}
-	kind := kinds[status]
-	if status == C.TW_ERR_IO {
+func errorFrom(e *C.tw_error) error {
+	kind := kinds[e.status]
+	if e.status == C.TW_ERR_IO {
 		kind = syscall.Errno(e.os_error)
 	}
 	return &kindError{kind, C.GoString(&e.message[0])}

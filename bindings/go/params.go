@@ -1,12 +1,11 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
 import (
-	"container/list"
-	"errors"
 	"io/fs"
+	"sort"
 	"sync"
 )
 
@@ -17,12 +16,12 @@ type MappingFunc func(name string) string
 type PreProcessingFunc[T Float] func(params *ParamsProvider[T]) error
 
 // A ParamsProvider holds a model's parameters by name, as slices of Go memory in C order. A slice is
-// the caller's to keep and to change, and Get gives the same one again. A new name goes last, and a
-// replaced one keeps its place. Goroutines may share it, and it needs no closing.
+// the caller's to keep and to change, and Get gives the same slice again. A new name goes last, and a
+// name whose slice is replaced keeps its place. Goroutines may share a provider, and it needs no closing.
 type ParamsProvider[T Float] struct {
-	mu            sync.RWMutex // never held while a hook or a visitor runs
-	order         list.List    // of *param[T]
-	byName        map[string]*list.Element
+	mu            sync.RWMutex        // never held while a hook or a visitor runs
+	byName        map[string]param[T] // not a tw_params, since C may not keep pointers to Go's memory
+	stored        int                 // how many parameters have been stored so far
 	nameMapping   MappingFunc
 	preProcessing PreProcessingFunc[T]
 	skip          func(name string, reason error)
@@ -33,6 +32,7 @@ type param[T Float] struct {
 	name  string
 	data  []T
 	shape []int
+	place int // in the order of iteration
 }
 
 // NewParamsProvider returns an empty provider.
@@ -54,9 +54,9 @@ func (p *ParamsProvider[T]) WithPreProcessing(fn PreProcessingFunc[T]) *ParamsPr
 	return p
 }
 
-// WithSkipping makes Load leave out the tensors that can't be decoded or are complex, and tell fn of
-// each. It also lets Load go on when some values in the file have no name, and tells fn of those with
-// an empty name. It returns p.
+// WithSkipping makes Load leave out the tensors that are unreadable or complex, and call fn for each.
+// Load then also leaves out values that have no name in the file, and calls fn for those with an
+// empty name. WithSkipping returns p.
 func (p *ParamsProvider[T]) WithSkipping(fn func(name string, reason error)) *ParamsProvider[T] {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -85,61 +85,55 @@ func (p *ParamsProvider[T]) loadAndClose(c *Checkpoint, err error) error {
 	return p.LoadCheckpoint(c)
 }
 
-// LoadCheckpoint is Load, from a checkpoint that is open, and stays so.
+// LoadCheckpoint is Load, from a checkpoint that is open. The checkpoint stays open.
 func (p *ParamsProvider[T]) LoadCheckpoint(c *Checkpoint) error {
-	if err := c.checkOpen(); err != nil {
-		return err
-	}
 	p.mu.RLock()
 	rename, preProcess, skip := p.nameMapping, p.preProcessing, p.skip
 	p.mu.RUnlock()
 
-	var e C.tw_error
-	if skip == nil {
-		if err := check(C.tw_checkpoint_check_whole(c.ptr, &e), &e); err != nil {
-			return err
-		}
-	}
-	if err := check(C.tw_checkpoint_check_expansion(c.ptr, C.tw_dtype(dtypeOf[T]()), &e), &e); err != nil {
+	var loaded []param[T]
+	h := &hooks{rename: rename, visit: func(name string, tensor *Tensor) error {
+		data, err := Values[T](tensor)
+		loaded = append(loaded, param[T]{name: name, data: data, shape: tensor.Shape()})
 		return err
+	}}
+	if skip != nil {
+		h.skip = func(name, reason string) { skip(name, whySkipped(c, name, reason)) }
 	}
 	warnings := c.Warnings()
-	for i, warning := range warnings {
-		switch C.tw_checkpoint_warning_kind(c.ptr, C.size_t(i)) {
-		case C.TW_WARNING_LOSS, C.TW_WARNING_UNNAMED:
-			skip("", errorf(ErrUnsupported, "%q: %s", c.name, warning))
+	err := call(func(f *frame) C.tw_status {
+		callbacks := f.callbacks(h)
+		options := C.tw_load_options{
+			size:     C.sizeof_tw_load_options,
+			map_name: callbacks.mapName,
+			skip:     callbacks.skip,
+			context:  callbacks.context,
 		}
+		return C.tw_params_select(f.checkpoint(c), C.tw_dtype(dtypeOf[T]()), &options, callbacks.visit, f.err)
+	})
+	if err != nil {
+		return err
 	}
-
-	unreadable := c.Unreadable()
-	var loaded []*param[T]
-	source := map[string]string{}
-	for _, name := range c.Names() {
-		entry := &param[T]{name: name}
-		if err := entry.fill(c, name); err != nil {
-			if _, known := unreadable[name]; skip == nil || !(known || errors.Is(err, ErrDType)) {
-				return err
-			}
-			skip(name, err)
-			continue
-		}
-		if rename != nil {
-			entry.name = rename(name)
-		}
-		if first, taken := source[entry.name]; taken {
-			return errorf(ErrArgument, "%q: the tensors %q and %q are both mapped to %q", c.name, first, name, entry.name)
-		}
-		source[entry.name] = name
-		loaded = append(loaded, entry)
-	}
-	p.merge(loaded...)
 	p.mu.Lock()
+	p.store(loaded...)
 	p.warnings = warnings
 	p.mu.Unlock()
 	if preProcess == nil {
 		return nil
 	}
 	return preProcess(p)
+}
+
+// whySkipped returns the error that reading a skipped tensor gives, so that errors.Is can tell its
+// kind. For values that have no name, it makes an error of libtw's reason.
+func whySkipped(c *Checkpoint, name, reason string) error {
+	if tensor, err := c.Tensor(name); err == nil {
+		defer tensor.Close()
+		if _, err := Values[float32](tensor); err != nil {
+			return err
+		}
+	}
+	return errorf(ErrUnsupported, "%q: %s", c.name, reason)
 }
 
 // Warnings returns the warnings of the checkpoint that was loaded last.
@@ -149,40 +143,26 @@ func (p *ParamsProvider[T]) Warnings() []string {
 	return append([]string(nil), p.warnings...)
 }
 
-func (entry *param[T]) fill(c *Checkpoint, name string) error {
-	tensor, err := c.Tensor(name)
-	if err != nil {
-		return err
-	}
-	defer tensor.Close()
-	entry.shape = tensor.Shape()
-	entry.data, err = Values[T](tensor)
-	return err
-}
-
-func (p *ParamsProvider[T]) merge(entries ...*param[T]) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+// store adds or replaces parameters. The caller holds the lock.
+func (p *ParamsProvider[T]) store(entries ...param[T]) {
 	if p.byName == nil {
-		p.byName = make(map[string]*list.Element, len(entries))
+		p.byName = make(map[string]param[T], len(entries))
 	}
 	for _, entry := range entries {
-		if place, ok := p.byName[entry.name]; ok {
-			place.Value = entry
-		} else {
-			p.byName[entry.name] = p.order.PushBack(entry)
+		entry.place = p.stored
+		if old, ok := p.byName[entry.name]; ok {
+			entry.place = old.place
 		}
+		p.byName[entry.name] = entry
+		p.stored++
 	}
 }
 
-// find returns the zero param for an unknown name.
 func (p *ParamsProvider[T]) find(name string) (param[T], bool) {
 	p.mu.RLock()
 	defer p.mu.RUnlock()
-	if place, ok := p.byName[name]; ok {
-		return *place.Value.(*param[T]), true
-	}
-	return param[T]{}, false
+	entry, ok := p.byName[name]
+	return entry, ok
 }
 
 // Get returns a parameter, or nil if there is none of that name.
@@ -199,22 +179,26 @@ func (p *ParamsProvider[T]) Shape(name string) []int {
 	return nil
 }
 
-// Set stores data itself under name, which is not mapped. It keeps the shape of a parameter of the same
-// length that it replaces, and is else a vector.
+// Set stores data itself under name. No name mapping applies. If data replaces a parameter of the same
+// length, it gets that parameter's shape. Otherwise it is a vector.
 func (p *ParamsProvider[T]) Set(name string, data []T) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
 	shape := []int{len(data)}
-	if old, ok := p.find(name); ok && len(old.data) == len(data) {
+	if old, ok := p.byName[name]; ok && len(old.data) == len(data) {
 		shape = old.shape
 	}
-	p.merge(&param[T]{name, data, shape})
+	p.store(param[T]{name: name, data: data, shape: shape})
 }
 
 // SetShaped is Set, with the shape that data has in C order.
 func (p *ParamsProvider[T]) SetShaped(name string, data []T, shape ...int) error {
-	if _, err := ArrayOf(data, shape...).resolve(); err != nil {
+	if err := ArrayOf(data, shape...).check(); err != nil {
 		return err
 	}
-	p.merge(&param[T]{name, data, append([]int{}, shape...)})
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.store(param[T]{name: name, data: data, shape: append([]int{}, shape...)})
 	return nil
 }
 
@@ -222,12 +206,9 @@ func (p *ParamsProvider[T]) SetShaped(name string, data []T, shape ...int) error
 func (p *ParamsProvider[T]) Pop(name string) []T {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	place, ok := p.byName[name]
-	if !ok {
-		return nil
-	}
+	entry := p.byName[name]
 	delete(p.byName, name)
-	return p.order.Remove(place).(*param[T]).data
+	return entry.data
 }
 
 // Delete removes a parameter, if there is one of that name.
@@ -241,9 +222,10 @@ func (p *ParamsProvider[T]) Iterate(fn func(name string, data []T) error) error 
 	}
 	p.mu.RLock()
 	names := make([]string, 0, len(p.byName))
-	for place := p.order.Front(); place != nil; place = place.Next() {
-		names = append(names, place.Value.(*param[T]).name)
+	for name := range p.byName {
+		names = append(names, name)
 	}
+	sort.Slice(names, func(i, j int) bool { return p.byName[names[i]].place < p.byName[names[j]].place })
 	p.mu.RUnlock()
 	for _, name := range names {
 		if entry, ok := p.find(name); ok {

@@ -3,6 +3,7 @@ package tw
 import (
 	"errors"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -98,4 +99,49 @@ func TestShapesSurviveSet(t *testing.T) {
 	p.Set("w", make([]float32, 4))
 	equal(t, p.Shape("w"), []int{4})
 	failsWith(t, p.SetShaped("w", nil, 1), ErrShape)
+}
+
+func TestSkippedTensorsKeepTheKindOfTheirError(t *testing.T) {
+	reasons := map[string]error{}
+	p := NewParamsProvider[float32]().WithSkipping(func(name string, reason error) { reasons[name] = reason })
+	equal(t, p.Load(oddFile), nil)
+	failsWith(t, reasons["complex"], ErrDType, oddFile, "'complex'")
+	failsWith(t, reasons["meta"], ErrUnsupported, oddFile, "'meta'")
+}
+
+func TestSlicesOutliveTheProviderAndTheFile(t *testing.T) {
+	p := NewParamsProvider[float32]()
+	equal(t, p.Load(modelFile), nil)
+	replaced, kept := p.Get("model.weight"), p.Get("model.tied")
+	equal(t, p.Load(modelFile), nil)
+	p = nil
+	runtime.GC()
+	runtime.GC() // finalizers run between collections
+	equal(t, replaced, []float32{0, 1, 2, 3, 4, 5})
+	equal(t, kept, []float32{0, 3, 1, 4, 2, 5})
+}
+
+func TestAHookMayCloseTheCheckpoint(t *testing.T) {
+	c := must(Open(modelFile))
+	p := NewParamsProvider[float32]().WithNameMapping(func(name string) string {
+		c.Close()
+		return name
+	})
+	equal(t, p.LoadCheckpoint(c), nil)
+	equal(t, p.Get("model.bias"), []float32{0.5, -1})
+	failsWith(t, p.LoadCheckpoint(c), ErrClosed)
+	failsWith(t, p.LoadCheckpoint(nil), ErrClosed)
+}
+
+func TestAPanicInAHookReachesTheCallerAndChangesNothing(t *testing.T) {
+	for _, p := range []*ParamsProvider[float32]{
+		NewParamsProvider[float32]().WithSkipping(func(string, error) { panic("mine") }),
+		NewParamsProvider[float32]().WithNameMapping(func(string) string { panic("mine") }),
+	} {
+		func() {
+			defer func() { equal(t, recover(), any("mine")) }()
+			p.Load(oddFile)
+		}()
+		equal(t, namesOf(p), []string(nil))
+	}
 }

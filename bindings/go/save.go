@@ -1,14 +1,12 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
 import (
 	"math/big"
 	"reflect"
 	"sort"
-	"strings"
-	"unsafe"
 )
 
 // An Entry is one key and value of a Dict.
@@ -20,7 +18,7 @@ type Entry struct {
 // A Dict is saved as a Python dict, in this order.
 type Dict []Entry
 
-// A Tuple is saved as a Python tuple, where any other slice is a list.
+// A Tuple is saved as a Python tuple. Any other slice is saved as a list.
 type Tuple []any
 
 // SaveOptions are the optional parts of a save. Zero is the default for each.
@@ -44,100 +42,61 @@ type SaveOptions struct {
 // Dicts, maps with string keys (sorted), Tuples, slices, nil, bools, numbers, *big.Ints, strings and
 // []byte. An Array is copied first, and a *Tensor is not.
 func Save(path string, value any, options *SaveOptions) error {
-	if options == nil {
-		options = &SaveOptions{}
-	}
-	if strings.ContainsRune(path, 0) {
-		return errorf(ErrArgument, "the path %q holds a NUL", path)
-	}
-	var b builder
-	defer b.free()
-	settings := C.tw_save_options{
-		size:            C.sizeof_tw_save_options,
-		float_dtype:     C.tw_dtype(options.FloatDType),
-		max_shard_bytes: C.uint64_t(options.MaxShardBytes),
-	}
-	if options.Format != "" {
-		settings.format = b.text(options.Format).data
-	}
-	root, err := b.node(value, 0)
-	if err == nil && options.Metadata != nil {
-		settings.metadata, err = b.node(options.Metadata, 0)
-	}
-	if err != nil {
-		return err
-	}
-	var e C.tw_error
-	return check(C.tw_save_value(b.text(path).data, root, &settings, &e), &e)
+	o := orDefaults(options)
+	return call(func(f *frame) C.tw_status {
+		settings := C.tw_save_options{size: C.sizeof_tw_save_options}
+		settings.format, settings.float_dtype, settings.max_shard_bytes = f.output(o.Format, o.FloatDType, o.MaxShardBytes)
+		if o.Metadata != nil {
+			settings.metadata = f.value(o.Metadata, 0)
+		}
+		return C.tw_save_value(f.cString("path", path), f.value(value, 0), &settings, f.err)
+	})
 }
 
-// builder makes tw_values in C memory.
-type builder struct {
-	blocks []unsafe.Pointer
-	copies []*Tensor
+// output translates the options that Save and Convert have in common.
+func (f *frame) output(format string, floatDType DType, maxShardBytes uint64) (*C.char, C.tw_dtype, C.uint64_t) {
+	return f.option("format", format), C.tw_dtype(floatDType), C.uint64_t(maxShardBytes)
 }
 
-func (b *builder) free() {
-	for _, block := range b.blocks {
-		C.free(block)
-	}
-	for _, tensor := range b.copies {
-		tensor.Close()
-	}
-}
-
-func (b *builder) zeros(size uintptr) unsafe.Pointer {
-	block := C.CBytes(make([]byte, size+1))
-	b.blocks = append(b.blocks, block)
-	return block
-}
-
-func (b *builder) text(text string) C.tw_str {
-	chars := C.CString(text)
-	b.blocks = append(b.blocks, unsafe.Pointer(chars))
-	return C.tw_str{data: chars, size: C.size_t(len(text))}
-}
-
-func (b *builder) node(value any, depth int) (*C.tw_value, error) {
+// value translates a value that lies depth levels inside the one that is being saved.
+func (f *frame) value(value any, depth int) *C.tw_value {
 	const maxDepth = 500 // which also ends a cycle
 	if depth > maxDepth {
-		return nil, errorf(ErrUnsupported, "the value is nested deeper than %d, or contains itself", maxDepth)
+		f.failf(ErrUnsupported, "the value is nested deeper than %d, or contains itself", maxDepth)
 	}
-	node := (*C.tw_value)(b.zeros(C.sizeof_tw_value))
-	members, err := b.fill(node, value)
-	items := unsafe.Slice((**C.tw_value)(b.zeros(uintptr(len(members))*unsafe.Sizeof(node))), len(members))
-	for i := 0; i < len(members) && err == nil; i++ {
-		items[i], err = b.node(members[i], depth+1)
-		node.items, node.count = &items[0], C.size_t(len(items))
+	node := inC(f, C.tw_value{})
+	var items []*C.tw_value
+	for _, member := range f.fill(node, value) {
+		items = append(items, f.value(member, depth+1))
 	}
-	return node, err
+	node.items, node.count = inC(f, items...), C.size_t(len(items))
+	return node
 }
 
-// fill sets all but the items, whose values it returns.
-func (b *builder) fill(node *C.tw_value, value any) (members []any, err error) {
+// fill sets every field of node but its items, and returns the values that those items stand for.
+func (f *frame) fill(node *C.tw_value, value any) (members []any) {
 	reflected := reflect.ValueOf(value)
 	switch v := value.(type) {
 	case nil:
-		return nil, nil
+		return nil
 	case Operand:
-		node.kind = C.TW_VALUE_TENSOR
-		node.tensor, err = b.tensor(v)
-		return nil, err
+		node.kind, node.tensor = C.TW_VALUE_TENSOR, f.asTensor(v)
+		return nil
 	case *big.Int:
-		node.kind, node.text = C.TW_VALUE_BIG_INT, b.text(v.String())
-		return nil, nil
+		node.kind, node.text = C.TW_VALUE_BIG_INT, f.text(v.String())
+		return nil
 	case []byte:
-		node.kind, node.text = C.TW_VALUE_BYTES, b.text(string(v))
-		return nil, nil
+		node.kind, node.text = C.TW_VALUE_BYTES, f.text(string(v))
+		return nil
 	case Tuple:
 		node.kind = C.TW_VALUE_TUPLE
-		return v, nil
+		return v
 	case Dict:
 		node.kind = C.TW_VALUE_DICT
 		for _, entry := range v {
 			members = append(members, entry.Key, entry.Value)
 		}
-		return members, nil
+		return members
 	}
 	switch kind := reflected.Kind(); {
 	case kind == reflect.Bool:
@@ -147,11 +106,11 @@ func (b *builder) fill(node *C.tw_value, value any) (members []any, err error) {
 	case reflected.CanInt():
 		node.kind, node.integer = C.TW_VALUE_INT, C.int64_t(reflected.Int())
 	case reflected.CanUint():
-		return b.fill(node, new(big.Int).SetUint64(reflected.Uint()))
+		return f.fill(node, new(big.Int).SetUint64(reflected.Uint()))
 	case reflected.CanFloat():
 		node.kind, node.real = C.TW_VALUE_FLOAT, C.double(reflected.Float())
 	case kind == reflect.String:
-		node.kind, node.text = C.TW_VALUE_STRING, b.text(reflected.String())
+		node.kind, node.text = C.TW_VALUE_STRING, f.text(reflected.String())
 	case kind == reflect.Slice:
 		node.kind = C.TW_VALUE_LIST
 		for i := 0; i < reflected.Len(); i++ {
@@ -165,20 +124,23 @@ func (b *builder) fill(node *C.tw_value, value any) (members []any, err error) {
 			members = append(members, key.String(), reflected.MapIndex(key).Interface())
 		}
 	default:
-		err = errorf(ErrUnsupported, "no format can hold a %T", value)
+		f.failf(ErrUnsupported, "no format can hold a %T", value)
 	}
-	return members, err
+	return members
 }
 
-func (b *builder) tensor(source Operand) (*C.tw_tensor, error) {
-	var x [1]operand
-	if err := resolveAll(x[:], 1, source); err != nil || x[0].tensor != nil {
-		return x[0].tensor, err
+// asTensor returns a Tensor's own handle, or that of a copy of an Array.
+func (f *frame) asTensor(source Operand) *C.tw_tensor {
+	if tensor, ok := source.(*Tensor); ok {
+		if tensor == nil {
+			f.failf(ErrArgument, "an operand is nil")
+		}
+		return f.tensor(tensor)
 	}
-	copied, err := NewTensor(source) // C may not keep a pointer to Go's memory
+	copied, err := NewTensor(source)
 	if err != nil {
-		return nil, err
+		f.fail(err)
 	}
-	b.copies = append(b.copies, copied)
-	return copied.ptr, nil
+	f.onRelease(func() { copied.Close() })
+	return copied.ptr
 }

@@ -1,12 +1,9 @@
 package tw
 
-// #include "shim.h"
+// #include <tw.h>
 import "C"
 
-import (
-	"fmt"
-	"unsafe"
-)
+import "fmt"
 
 // A Tensor is a strided view of elements in libtw's memory, in a checkpoint or on a GPU. Each method
 // that returns a Tensor gives a new one, which needs its own Close and may outlast the one it came from.
@@ -17,24 +14,22 @@ func NewTensor(source Operand) (*Tensor, error) {
 	if tensor, ok := source.(*Tensor); ok {
 		return tensor.Convert(tensor.DType())
 	}
-	var x [1]operand
-	if err := resolveAll(x[:], 1, source); err != nil {
-		return nil, err
-	}
-	return newTensor(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.twgo_copy(x[0].tensor, x[0].data, x[0].layout, out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		view := f.view(source)
+		var borrowed Tensor
+		f.check(C.tw_tensor_wrap(view, nil, &borrowed.ptr, f.err))
+		defer borrowed.Close()
+		return C.tw_tensor_convert(borrowed.ptr, view.dtype, out, f.err)
 	})
 }
 
-type tensorMaker func(out **C.tw_tensor, e *C.tw_error) C.tw_status
-
-func newTensor(create tensorMaker) (*Tensor, error) {
-	t := new(Tensor)
-	var e C.tw_error
-	if err := check(create(&t.ptr, &e), &e); err != nil {
+// newTensor is call, for a function that makes a tensor.
+func newTensor(body func(f *frame, out **C.tw_tensor) C.tw_status) (*Tensor, error) {
+	ptr, err := create(body)
+	if err != nil {
 		return nil, err
 	}
-	return t, nil
+	return &Tensor{ptr}, nil
 }
 
 func (t *Tensor) handle() *C.tw_tensor {
@@ -44,14 +39,18 @@ func (t *Tensor) handle() *C.tw_tensor {
 	return t.ptr
 }
 
-func (t *Tensor) resolve() (operand, error) {
+func (f *frame) tensor(t *Tensor) *C.tw_tensor {
 	if t.handle() == nil {
-		return operand{}, errorf(ErrClosed, "the tensor is nil or closed")
+		f.failf(ErrClosed, "the tensor is nil or closed")
 	}
-	return operand{tensor: t.ptr}, nil
+	return t.ptr
 }
 
-func (t *Tensor) dims() []int { return t.Shape() }
+func (t *Tensor) view(f *frame) *C.tw_view {
+	view := inC(f, C.tw_view{})
+	f.check(C.tw_tensor_data(f.tensor(t), view, f.err))
+	return view
+}
 
 // Close releases the tensor. The error is always nil.
 func (t *Tensor) Close() error {
@@ -64,23 +63,19 @@ func (t *Tensor) Close() error {
 
 func (t *Tensor) describe() C.tw_view { return C.tw_tensor_describe(t.handle()) }
 
-func copyOfSizes(values *C.int64_t, count C.int32_t) []int {
-	return append([]int{}, unsafe.Slice((*int)(unsafe.Pointer(values)), count)...)
-}
-
 // DType returns the type of the elements.
 func (t *Tensor) DType() DType { return DType(t.describe().dtype) }
 
 // Shape returns the size of each dimension.
 func (t *Tensor) Shape() []int {
 	view := t.describe()
-	return copyOfSizes(view.shape, view.ndim)
+	return goSizes(view.shape, view.ndim)
 }
 
 // Strides returns the step along each dimension, in elements.
 func (t *Tensor) Strides() []int {
 	view := t.describe()
-	return copyOfSizes(view.strides, view.ndim)
+	return goSizes(view.strides, view.ndim)
 }
 
 // String returns the dtype and the shape, as in "float32[10 64]".
@@ -94,54 +89,47 @@ func (t *Tensor) String() string {
 	return fmt.Sprintf("%v%v", t.DType(), t.Shape())
 }
 
-func (t *Tensor) derive(create tensorMaker) (*Tensor, error) {
-	if _, err := t.resolve(); err != nil {
-		return nil, err
-	}
-	return newTensor(create)
-}
-
 // Slice returns a view of start:stop:step along dim, as in Python: negative values count from the
 // end, and bounds are clamped.
 func (t *Tensor) Slice(dim, start, stop, step int) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_slice(t.ptr, narrow(dim), C.int64_t(start), C.int64_t(stop), C.int64_t(step), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_slice(f.tensor(t), narrow(dim), C.int64_t(start), C.int64_t(stop), C.int64_t(step), out, f.err)
 	})
 }
 
 // Index returns a view of the part at index along dim, which is dropped.
 func (t *Tensor) Index(dim, index int) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_index(t.ptr, narrow(dim), C.int64_t(index), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_index(f.tensor(t), narrow(dim), C.int64_t(index), out, f.err)
 	})
 }
 
 // Permute returns a view with its dimensions in this order.
 func (t *Tensor) Permute(dims ...int) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_permute(t.ptr, narrow(len(dims)), sizes(dims), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_permute(f.tensor(t), narrow(len(dims)), f.sizes(dims), out, f.err)
 	})
 }
 
 // Reshape returns a view in another shape, of which one size may be -1. Where strides can't express
 // that, the error matches ErrShape; use Convert first.
 func (t *Tensor) Reshape(shape ...int) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_reshape(t.ptr, narrow(len(shape)), sizes(shape), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_reshape(f.tensor(t), narrow(len(shape)), f.sizes(shape), out, f.err)
 	})
 }
 
 // Expand returns a view that repeats dimensions of size 1. A size of -1 is kept.
 func (t *Tensor) Expand(shape ...int) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_expand(t.ptr, narrow(len(shape)), sizes(shape), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_expand(f.tensor(t), narrow(len(shape)), f.sizes(shape), out, f.err)
 	})
 }
 
 // Convert returns a copy in C order and in dtype, which may be the tensor's own.
 func (t *Tensor) Convert(dtype DType) (*Tensor, error) {
-	return t.derive(func(out **C.tw_tensor, e *C.tw_error) C.tw_status {
-		return C.tw_tensor_convert(t.ptr, C.tw_dtype(dtype), out, e)
+	return newTensor(func(f *frame, out **C.tw_tensor) C.tw_status {
+		return C.tw_tensor_convert(f.tensor(t), C.tw_dtype(dtype), out, f.err)
 	})
 }
 
@@ -151,31 +139,14 @@ func (t *Tensor) Bytes() ([]byte, error) { return read[byte](t, t.DType(), t.DTy
 // Values returns a copy of the tensor's elements in C order, converted to T.
 func Values[T Element](t *Tensor) ([]T, error) { return read[T](t, dtypeOf[T](), 1) }
 
-// checkReadable also checks a file's checksum, as is due before any copy. It accepts nil.
-func checkReadable(tensor *C.tw_tensor) error {
-	if tensor == nil {
-		return nil
-	}
-	var e C.tw_error
-	return check(C.tw_tensor_data(tensor, nil, &e), &e)
-}
-
+// read copies the elements as dtype, of which each takes perElement values of T.
 func read[T Element](t *Tensor, dtype DType, perElement int) ([]T, error) {
-	if _, err := t.resolve(); err != nil {
-		return nil, err
-	}
-	// A meta tensor may be huge and hold nothing, so ask before allocating.
-	if err := checkReadable(t.ptr); err != nil {
-		return nil, err
-	}
-	var e C.tw_error
-	count, _ := elementCount(t.Shape())
-	data, err := allocate[T](count * perElement)
-	if err == nil {
-		err = check(C.twgo_read(t.ptr, start(data), C.tw_dtype(dtype), &e), &e)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return data, nil
+	return create(func(f *frame, data *[]T) C.tw_status {
+		f.verified(t) // before allocating, since a meta tensor may be huge and hold nothing
+		view := C.tw_tensor_describe(f.tensor(t))
+		count, _ := elementCount(t.Shape())
+		*data = allocate[T](f, count*perElement)
+		destination := C.tw_view{data: lend(f, *data), shape: view.shape, ndim: view.ndim, dtype: C.tw_dtype(dtype)}
+		return C.tw_tensor_read(t.ptr, inC(f, destination), f.err)
+	})
 }

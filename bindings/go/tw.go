@@ -10,9 +10,9 @@ package tw
 /*
 #cgo !tw_static pkg-config: tw
 #cgo tw_static pkg-config: tw-static
-// The build cache ignores pkg-config lines, so without this it would take one build for the other.
+// The build cache ignores pkg-config lines, so this macro tells the two builds apart.
 #cgo tw_static CFLAGS: -DTW_GO_STATIC
-#include "shim.h"
+#include <tw.h>
 */
 import "C"
 
@@ -36,8 +36,7 @@ func Version() string { return C.GoString(C.tw_version()) }
 // SetNumThreads sets how many threads share a large product or copy. Zero restores the default:
 // TW_NUM_THREADS, or what the affinity mask and the CPU quota allow.
 func SetNumThreads(count int) error {
-	var e C.tw_error
-	return check(C.tw_set_num_threads(narrow(count), &e), &e)
+	return call(func(f *frame) C.tw_status { return C.tw_set_num_threads(narrow(count), f.err) })
 }
 
 // NumThreads returns how many threads share a large product or copy.
@@ -48,7 +47,7 @@ func CPUKernels() []string {
 	return stringsOf(func(i C.size_t) *C.char { return C.tw_cpu_kernel(i) })
 }
 
-// narrow clamps, which leaves a value that is out of range for libtw to refuse.
+// narrow clamps value to 32 bits, so that a value which is out of range stays so, and libtw refuses it.
 func narrow(value int) C.int32_t {
 	switch {
 	case value > math.MaxInt32:
@@ -59,7 +58,7 @@ func narrow(value int) C.int32_t {
 	return C.int32_t(value)
 }
 
-// stringsOf collects C strings up to a NULL.
+// stringsOf collects at(0), at(1) and so on, up to the first NULL.
 func stringsOf(at func(C.size_t) *C.char) []string {
 	var all []string
 	for item := at(0); item != nil; item = at(C.size_t(len(all))) {
@@ -72,15 +71,6 @@ func goString(text C.tw_str) string {
 	return string(unsafe.Slice((*byte)(unsafe.Pointer(text.data)), text.size))
 }
 
-// start returns the address of a slice's elements, for the length of one call.
-func start[T any](data []T) *C.char {
-	if len(data) == 0 {
-		return nil
-	}
-	return (*C.char)(unsafe.Pointer(&data[0]))
+func goSizes(values *C.int64_t, count C.int32_t) []int {
+	return append([]int{}, unsafe.Slice((*int)(unsafe.Pointer(values)), count)...)
 }
-
-// sizes passes ints as they are, since libtw runs only on 64-bit machines.
-func sizes(values []int) *C.int64_t { return (*C.int64_t)(unsafe.Pointer(start(values))) }
-
-var _ [unsafe.Sizeof(int(0))]byte = [unsafe.Sizeof(C.int64_t(0))]byte{}

@@ -48,6 +48,17 @@ Skip skip_through(tw_skip_fn skip, void *context) {
   };
 }
 
+std::function<std::string(std::string_view)> rename_through(tw_map_name_fn map_name,
+                                                            void *context) {
+  if (!map_name) return nullptr;
+  return [=](std::string_view name) {
+    tw_str mapped = to_str(name);
+    call_back("the name mapping",
+              [&](tw_error *err) { return map_name(context, to_str(name), &mapped, err); });
+    return std::string(checked_text(mapped));
+  };
+}
+
 void check_flags(uint64_t flags, uint64_t known) {
   if (flags & ~known) {
     fail(TW_ERR_UNSUPPORTED, "the options have flags that libtw ", tw_version(), " doesn't know");

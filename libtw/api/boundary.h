@@ -73,6 +73,9 @@ void call_back(std::string_view role, const Callback &callback) {
 // Empty for a NULL `skip`.
 Skip skip_through(tw_skip_fn skip, void *context);
 
+// Returns an empty function for a NULL `map_name`.
+std::function<std::string(std::string_view)> rename_through(tw_map_name_fn map_name, void *context);
+
 // Throws if `flags` has a bit that `known` lacks.
 void check_flags(uint64_t flags, uint64_t known);
 

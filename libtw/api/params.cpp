@@ -9,6 +9,19 @@ struct tw_params {
   Params params;
 };
 
+namespace {
+
+VisitParam visit_through(tw_visit_fn visit, void *context) {
+  required(visit, "visit");
+  return [=](const std::string &name, const Tensor &value) {
+    const Handle handle(new tw_tensor{value});
+    call_back("the visitor",
+              [&](tw_error *err) { return visit(context, to_str(name), handle.get(), err); });
+  };
+}
+
+}  // namespace
+
 tw_status tw_params_new(tw_dtype dtype, tw_params **out, tw_error *err) {
   return guard(err, [&] {
     tw_params *&result = required(out, "out");
@@ -22,23 +35,29 @@ tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
                          const tw_load_options *given, tw_error *err) {
   return guard(err, [&] {
     const tw_load_options options = read_options(given);
-    const auto rename = [&](std::string_view name) {
-      tw_str mapped = to_str(name);
-      if (options.map_name) {
-        call_back("the name mapping", [&](tw_error *inner) {
-          return options.map_name(options.context, to_str(name), &mapped, inner);
-        });
-      }
-      return std::string(checked_text(mapped));
-    };
     required(params, "params")
-        .params.load(required(checkpoint, "checkpoint").checkpoint, rename,
+        .params.load(required(checkpoint, "checkpoint").checkpoint,
+                     rename_through(options.map_name, options.context),
                      skip_through(options.skip, options.context));
     if (options.preprocess) {
       call_back("the pre-processing", [&](tw_error *inner) {
         return options.preprocess(options.context, params, inner);
       });
     }
+  });
+}
+
+tw_status tw_params_select(const tw_checkpoint *checkpoint, tw_dtype dtype,
+                           const tw_load_options *given, tw_visit_fn visit, tw_error *err) {
+  return guard(err, [&] {
+    const tw_load_options options = read_options(given);
+    if (options.preprocess) {
+      fail(TW_ERR_ARGUMENT, "there is no provider to pre-process; leave `preprocess` NULL");
+    }
+    select_params(required(checkpoint, "checkpoint").checkpoint, dtype,
+                  rename_through(options.map_name, options.context),
+                  skip_through(options.skip, options.context),
+                  visit_through(visit, options.context));
   });
 }
 
@@ -57,7 +76,7 @@ tw_status tw_params_set(tw_params *params, tw_str name, const tw_view *value, tw
 
 tw_status tw_params_pop(tw_params *params, tw_str name, tw_tensor **out, tw_error *err) {
   return make_tensor(out, err, [&] {
-    required(out, "out");  // before anything is removed
+    required(out, "out");  // checked first, so that a failed call removes nothing
     return required(params, "params").params.pop(checked_text(name));
   });
 }
@@ -68,12 +87,6 @@ tw_status tw_params_delete(tw_params *params, tw_str name, tw_error *err) {
 
 tw_status tw_params_iterate(const tw_params *params, tw_visit_fn visit, void *context,
                             tw_error *err) {
-  return guard(err, [&] {
-    required(visit, "visit");
-    required(params, "params").params.iterate([&](const std::string &name, const Tensor &value) {
-      const Handle handle(new tw_tensor{value});
-      call_back("the visitor",
-                [&](tw_error *inner) { return visit(context, to_str(name), handle.get(), inner); });
-    });
-  });
+  return guard(err,
+               [&] { required(params, "params").params.iterate(visit_through(visit, context)); });
 }

@@ -49,15 +49,7 @@ ConvertSettings convert_settings(const tw_convert_options &options) {
       .include = checked_texts(options.include, "include"),
       .exclude = checked_texts(options.exclude, "exclude"),
       .strip_prefixes = checked_texts(options.strip_prefixes, "strip_prefixes")};
-  if (options.map_name) {
-    settings.map_name = [&](std::string_view name) {
-      tw_str mapped = to_str(name);
-      call_back("the name mapping", [&](tw_error *err) {
-        return options.map_name(options.context, to_str(name), &mapped, err);
-      });
-      return std::string(checked_text(mapped));
-    };
-  }
+  settings.map_name = rename_through(options.map_name, options.context);
   return settings;
 }
 

@@ -10,6 +10,7 @@ Tensor or_not_found(std::optional<Tensor> value, std::string_view name) {
   return std::move(*value);
 }
 
+// Returns an empty string for a tensor that can become a parameter.
 std::string why_unconvertible(const Checkpoint &checkpoint, size_t index) {
   const Leaf &leaf = checkpoint.leaf(index);
   const DTypeInfo &dtype = info(leaf.layout.dtype);
@@ -18,23 +19,24 @@ std::string why_unconvertible(const Checkpoint &checkpoint, size_t index) {
                                           : concat("it is ", dtype.name, ", not real numbers");
 }
 
-}  // namespace
-
-Params::Params(tw_dtype dtype) : dtype_(dtype) {
+tw_dtype checked_param_dtype(tw_dtype dtype) {
   check_dtype(dtype);
   if (dtype != TW_FLOAT32 && dtype != TW_FLOAT64) {
     fail(TW_ERR_DTYPE, "parameters are float32 or float64, not ", info(dtype).name);
   }
+  return dtype;
 }
 
-void Params::load(const Checkpoint &checkpoint,
-                  const std::function<std::string(std::string_view)> &rename, const Skip &skip) {
+}  // namespace
+
+void select_params(const Checkpoint &checkpoint, tw_dtype dtype, const MapName &rename,
+                   const Skip &skip, const VisitParam &visit) {
   if (!skip) checkpoint.check_whole();
+  checkpoint.check_expansion(checked_param_dtype(dtype));
   for (const Warning &warning : checkpoint.warnings()) {
     if (warning.is_loss()) skip("", warning.text);
   }
-  checkpoint.check_expansion(dtype_);
-  // The names come first, so that a clash is found before any time goes into converting.
+  // All names are mapped first, so that a clash is found before any tensor is read.
   NameTable names;
   std::vector<size_t> sources;
   for (size_t i = 0; i < checkpoint.count(); ++i) {
@@ -45,18 +47,28 @@ void Params::load(const Checkpoint &checkpoint,
         continue;
       }
     }
-    const auto [first, added] = names.insert(rename(checkpoint.name(i)));
+    const std::string_view name = checkpoint.name(i);
+    const auto [first, added] = names.insert(rename ? rename(name) : std::string(name));
     if (!added) {
       fail(TW_ERR_ARGUMENT, checkpoint.name(), ": the tensors ",
-           quote(checkpoint.name(sources[first])), " and ", quote(checkpoint.name(i)),
-           " are both mapped to ", quote(names[first]));
+           quote(checkpoint.name(sources[first])), " and ", quote(name), " are both mapped to ",
+           quote(names[first]));
     }
     sources.push_back(i);
   }
-  std::list<Entry> loaded;
   for (size_t i = 0; i < sources.size(); ++i) {
-    loaded.push_back({std::string(names[i]), checkpoint.tensor(sources[i]).converted(dtype_)});
+    visit(std::string(names[i]), checkpoint.tensor(sources[i]));
   }
+}
+
+Params::Params(tw_dtype dtype) : dtype_(checked_param_dtype(dtype)) {}
+
+void Params::load(const Checkpoint &checkpoint, const MapName &rename, const Skip &skip) {
+  std::list<Entry> loaded;
+  select_params(checkpoint, dtype_, rename, skip,
+                [&](const std::string &name, const Tensor &value) {
+                  loaded.push_back({name, value.converted(dtype_)});
+                });
   merge(std::move(loaded));
 }
 
@@ -101,7 +113,7 @@ void Params::set(std::string_view name, const View &value) {
   merge({{std::string(name), Tensor::copy_of(value, dtype_)}});
 }
 
-void Params::iterate(const std::function<void(const std::string &, const Tensor &)> &visit) const {
+void Params::iterate(const VisitParam &visit) const {
   std::vector<std::string> names;
   {
     const std::lock_guard lock(mutex_);

@@ -53,9 +53,9 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
     def load(self, source: Source | Checkpoint, *, skip_unreadable: bool = False) -> None:
         """Merge in every tensor of a checkpoint: an open one, or whatever ``tw.open`` takes.
 
-        If a tensor can't be read or is complex, or some values in the file have no name, it raises
-        and nothing changes. With ``skip_unreadable`` those are left out, each with a warning. Two
-        tensors that are mapped to one name are an error too.
+        If a tensor is unreadable or complex, or some values in the file have no name, the load
+        raises and the provider does not change. With ``skip_unreadable``, such tensors and values
+        are left out, each with a warning. Two tensors that map to one name are always an error.
         """
         if not isinstance(source, Checkpoint):
             with _checkpoint.open_quietly(source) as checkpoint:
@@ -96,7 +96,7 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
         if stored is not None and stored.__array_interface__ == getattr(
             value, "__array_interface__", None
         ):
-            return  # as after `params[name] /= 2`, which must not part the array from the provider
+            return  # `params[name] /= 2` assigns the provider's own array, which must stay its own
         _arrays.check_readable(tensor)
         call(lib.tw_params_set, self._handle, text.value, _arrays.view(tensor))
 
@@ -126,7 +126,7 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
         self.pop(name)
 
     def __iter__(self) -> Iterator[str]:
-        """Yield the names in order. Those added meanwhile are not given, nor those removed."""
+        """Yield the names in order, less any that are added or removed during the iteration."""
         names: list[str] = []
         callbacks = Callbacks(visit=lambda name, _: names.append(decode(name)))
         callbacks.call(lib.tw_params_iterate, self._handle, lib.visit, callbacks.context)
@@ -139,7 +139,7 @@ class ParamsProvider(MutableMapping[str, "NDArray[Any]"]):
     def __len__(self) -> int:
         return int(lib.tw_params_count(self._handle))
 
-    # Mapping's own would compare arrays, which have no single truth value.
+    # Mapping's __eq__ would compare arrays, which have no single truth value.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
 

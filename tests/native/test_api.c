@@ -148,6 +148,28 @@ static void test_a_callback_reports_its_own_error(const char *path) {
   tw_checkpoint_close(checkpoint);
 }
 
+static tw_status count_bfloat16(void *context, tw_str name, tw_tensor *value, tw_error *err) {
+  (void)name;
+  (void)err;
+  *(int *)context += tw_tensor_describe(value).dtype == TW_BFLOAT16;
+  return TW_OK;
+}
+
+static void test_selected_parameters_are_not_converted(const char *path) {
+  tw_checkpoint *checkpoint;
+  int count = 0;
+  tw_load_options options = {.size = sizeof options, .context = &count};
+  OK(tw_checkpoint_open, path, NULL, &checkpoint);
+  EXPECT(TW_ERR_DTYPE, tw_params_select, checkpoint, TW_INT8, &options, count_bfloat16);
+  EXPECT(TW_ERR_ARGUMENT, tw_params_select, checkpoint, TW_FLOAT32, &options, NULL);
+  EXPECT(TW_ERR_ARGUMENT, tw_params_select, NULL, TW_FLOAT32, &options, count_bfloat16);
+  OK(tw_params_select, checkpoint, TW_FLOAT32, &options, count_bfloat16);
+  options.preprocess = refuse;
+  EXPECT(TW_ERR_ARGUMENT, tw_params_select, checkpoint, TW_FLOAT32, &options, count_bfloat16);
+  CHECK(count == 2);
+  tw_checkpoint_close(checkpoint);
+}
+
 int main(int argc, char **argv) {
   CHECK(argc == 2 && tw_abi_version() == TW_ABI_VERSION);
   test_an_owner_is_released_once_after_the_last_view();
@@ -157,5 +179,6 @@ int main(int argc, char **argv) {
   test_bad_views();
   test_null_is_an_error_and_never_a_crash();
   test_a_callback_reports_its_own_error(argv[1]);
+  test_selected_parameters_are_not_converted(argv[1]);
   return 0;
 }
