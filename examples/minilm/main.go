@@ -49,7 +49,9 @@ func run(folder, weights string, tokensOnly bool, sentences []string) error {
 	}
 	output := json.NewEncoder(os.Stdout)
 	if tokensOnly {
-		return forEach(sentences, func(text string) error { return output.Encode(tokenizer.Encode(text)) })
+		return forEach(sentences, func(text string) error {
+			return output.Encode(tokenizer.Encode(text))
+		})
 	}
 
 	if weights == "" {

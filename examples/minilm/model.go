@@ -40,8 +40,8 @@ func newMemory(c *Config) memory {
 	}
 }
 
-// views gives the memory its shapes for a sentence of n tokens. They are pointers so that passing
-// one as a tw.Operand doesn't copy it to the heap.
+// views gives the memory its shapes for a sentence of n tokens. The arrays are pointers so that
+// passing one as a tw.Operand doesn't copy it to the heap.
 type views struct {
 	x, context, update *tw.Array[float32] // (n, hidden)
 	qkv                *tw.Array[float32] // (n, 3 * hidden)
@@ -62,6 +62,11 @@ func (m *Model) views(n int) views {
 	byHead := func(data []float32, rowStride int) *tw.Array[float32] {
 		return &tw.Array[float32]{Data: data, Shape: []int{heads, n, size}, Strides: []int{size, rowStride, 1}}
 	}
+	keysT := &tw.Array[float32]{
+		Data:    mem.qkv[hidden:],
+		Shape:   []int{heads, size, n},
+		Strides: []int{size, 1, 3 * hidden},
+	}
 	return views{
 		x:            matrix(mem.x, hidden),
 		context:      matrix(mem.context, hidden),
@@ -70,14 +75,14 @@ func (m *Model) views(n int) views {
 		wide:         matrix(mem.wide, m.config.Intermediate),
 		scores:       &tw.Array[float32]{Data: mem.scores[:heads*n*n], Shape: []int{heads, n, n}},
 		queries:      byHead(mem.qkv, 3*hidden),
-		keysT:        &tw.Array[float32]{Data: mem.qkv[hidden:], Shape: []int{heads, size, n}, Strides: []int{size, 1, 3 * hidden}},
+		keysT:        keysT,
 		values:       byHead(mem.qkv[2*hidden:], 3*hidden),
 		headContexts: byHead(mem.context, hidden),
 	}
 }
 
-// Embed returns the unit vector for the ids from a Tokenizer of the same Config. It is valid until
-// the next call. One sentence needs no padding, and so no attention mask.
+// Embed returns the unit vector for the ids from a Tokenizer of the same Config. The vector is valid
+// until the next call. One sentence needs no padding, and so no attention mask.
 func (m *Model) Embed(ids []int) ([]float32, error) {
 	v, hidden := m.views(len(ids)), m.config.Hidden
 	for i, id := range ids {
@@ -115,7 +120,8 @@ func (l *layer) attend(v *views) error {
 		return err
 	}
 	// With log2(e) in the scale, the softmax can raise 2 instead of e.
-	if err := tw.Gemm(math.Log2E/math.Sqrt(float64(size)), v.queries, v.keysT, 0, v.scores, nil); err != nil {
+	scale := math.Log2E / math.Sqrt(float64(size))
+	if err := tw.Gemm(scale, v.queries, v.keysT, 0, v.scores, nil); err != nil {
 		return err
 	}
 	softmaxBase2(v.scores.Data, n)

@@ -34,7 +34,9 @@ func FindWeights(folder string) (string, error) {
 // LoadModel reads a BERT's weights from a checkpoint in any format. Close the model when done.
 func LoadModel(path string, config *Config) (*Model, error) {
 	l := &loader{config: config}
-	l.params = tw.NewParamsProvider[float32]().WithNameMapping(canonicalName).WithPreProcessing(l.fuseQKV)
+	l.params = tw.NewParamsProvider[float32]().
+		WithNameMapping(canonicalName).
+		WithPreProcessing(l.fuseQKV)
 	if err := l.params.Load(path); err != nil && l.err == nil {
 		return nil, err // libtw has named the file
 	}
@@ -73,7 +75,9 @@ var oldNames = strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "Layer
 
 // canonicalName gives the name that a tensor has in transformers' BertModel. A model with a head
 // adds a prefix, and those converted from TensorFlow have other names for a LayerNorm's parameters.
-func canonicalName(name string) string { return oldNames.Replace(strings.TrimPrefix(name, "bert.")) }
+func canonicalName(name string) string {
+	return oldNames.Replace(strings.TrimPrefix(name, "bert."))
+}
 
 func layerPrefix(index int) string { return fmt.Sprintf("encoder.layer.%d.", index) }
 
@@ -100,7 +104,10 @@ func (l *loader) fuseQKV(params *tw.ParamsProvider[float32]) error {
 		key := l.take(prefix+"key"+suffix, shape...)
 		value := l.take(prefix+"value"+suffix, shape...)
 		if l.err == nil {
-			fused := append(append(append(make([]float32, 0, 3*len(query)), query...), key...), value...)
+			fused := make([]float32, 0, 3*len(query))
+			fused = append(fused, query...)
+			fused = append(fused, key...)
+			fused = append(fused, value...)
 			shape[0] *= 3
 			l.err = params.SetShaped(prefix+"qkv"+suffix, fused, shape...)
 		}

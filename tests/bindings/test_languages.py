@@ -131,7 +131,7 @@ def test_the_demo_in_python():
 
 
 def test_the_demo_in_c(toolchain):
-    assert_demo_is_right(toolchain.c(DIGITS / "c" / "demo.c"))
+    assert_demo_is_right(*toolchain.c_without_leaks(DIGITS / "c" / "demo.c"))
 
 
 def test_the_demo_in_go(toolchain):

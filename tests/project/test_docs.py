@@ -3,6 +3,8 @@
 On each page, in order, in one folder that holds the demo's files: `python` blocks continue one
 program; `c` and `go` blocks are saved as example.c and main.go, built and run; `sh` blocks are run;
 and an `output` block is what the last of those printed. Other blocks are only shown.
+
+People copy the examples, so C must pass clang-format and LeakSanitizer, and Go gofmt and go vet.
 """
 
 import contextlib
@@ -10,11 +12,12 @@ import io
 import linecache
 import re
 import shutil
+import textwrap
 
 import pytest
 
 from support.programs import DIGITS, ROOT, run
-from support.snippets import C_PROGRAM, GO_MODULE, GO_PROGRAM
+from support.snippets import GO_MODULE, assert_is_formatted, c_program, go_program
 
 pytestmark = pytest.mark.builds
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,20 +47,34 @@ def test_examples(page, tmp_path, toolchain, monkeypatch):
                 exec(compile(in_place, program.name, "exec"), names)
             printed = stream.getvalue()
         elif language == "c":
-            (tmp_path / "example.c").write_text(code if "main(" in code else C_PROGRAM % code)
-            printed = run(toolchain.c(tmp_path / "example.c"))
+            (tmp_path / "example.c").write_text(c_program(code))
+            printed = run(*toolchain.c_without_leaks(tmp_path / "example.c"))
         elif language == "go":
-            (tmp_path / "main.go").write_text(
-                code if code.startswith("package") else GO_PROGRAM % code
-            )
+            (tmp_path / "main.go").write_text(go_program(code))
             (tmp_path / "example.c").unlink(missing_ok=True)
             if not (tmp_path / "go.mod").exists():
                 (tmp_path / "go.mod").write_text(GO_MODULE)
+            run("go", "vet", ".", **toolchain.go_env)
             printed = run(toolchain.go(tmp_path))
         elif language == "sh":
             printed = run("bash", "-euc", code, LIBTW=str(ROOT), **toolchain.go_env)
         elif language == "output":
             assert printed == code
+
+
+def test_c_and_go_are_formatted():
+    """This also covers the blocks that are only shown, such as those in the examples' guides."""
+    fence = re.compile(r"^ *```(c|go)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+    for page in [*PAGES, *ROOT.glob("examples/*/*.md")]:
+        for language, code in fence.findall(page.read_text()):
+            assert_is_formatted(language, textwrap.dedent(code))
+
+
+def test_a_leak_is_found(tmp_path, toolchain):
+    source = tmp_path / "leak.c"
+    source.write_text(c_program("tw_params *params;\ntw_params_new(TW_FLOAT32, &params, NULL);\n"))
+    with pytest.raises(AssertionError, match="detected memory leaks"):
+        run(*toolchain.c_without_leaks(source))
 
 
 def test_links_lead_somewhere():

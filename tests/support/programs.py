@@ -64,10 +64,17 @@ class Toolchain:
             "GOFLAGS": "-buildvcs=false",
         }
 
-    def c(self, source):
+    def c(self, source, *flags):
         program = self.folder / f"{source.stem}-c"
-        run("cc", *STRICT_C, source, *self.c_flags, "-o", program)
+        run("cc", *STRICT_C, *flags, source, *self.c_flags, "-o", program)
         return program
+
+    def c_without_leaks(self, source):
+        """Return a command that runs the program, and fails if it ends with memory unreleased."""
+        # Stacks are not searched, since a stale pointer there would hide a leak. A worker thread's
+        # state would then look leaked, so no worker starts.
+        options = ["LSAN_OPTIONS=use_stacks=0:use_registers=0", "TW_NUM_THREADS=1"]
+        return ["env", *options, self.c(source, "-fsanitize=leak")]
 
     def go(self, package, *flags):
         program = self.folder / f"{package.name}-go"

@@ -10,59 +10,64 @@
 
 enum { kRepeats = 20 };
 
-static tw_error err;
+typedef struct {
+  tw_linear *linear;
+  tw_tensor *result; /* holds the layer's output for all of the images */
+  tw_view y;         /* the elements of `result` */
+} Layer;
 
-static void check(tw_status status) {
-  if (status == TW_OK) return;
-  fprintf(stderr, "%s\n", err.message);
-  exit(1);
-}
-
-static tw_view view_of(const tw_tensor *tensor) {
-  tw_view view;
-  check(tw_tensor_data(tensor, &view, &err));
-  return view;
-}
-
-static void list(const tw_checkpoint *checkpoint) {
+static tw_status list(const tw_checkpoint *checkpoint, tw_error *err) {
   for (size_t i = 0; i < tw_checkpoint_count(checkpoint); ++i) {
     tw_tensor *tensor;
-    check(tw_checkpoint_tensor(checkpoint, i, &tensor, &err));
+    if (tw_checkpoint_tensor(checkpoint, i, &tensor, err) != TW_OK) return err->status;
     const tw_view view = tw_tensor_describe(tensor);
     printf("%-14s %s", tw_checkpoint_name(checkpoint, i).data, tw_dtype_name(view.dtype));
-    for (int dim = 0; dim < view.ndim; ++dim)
+    for (int dim = 0; dim < view.ndim; ++dim) {
       printf("%s%" PRId64, dim ? " x " : " ", view.shape[dim]);
+    }
     printf("\n");
     tw_tensor_release(tensor);
   }
+  return TW_OK;
 }
 
-static tw_tensor *load(const tw_checkpoint *checkpoint, const char *name, tw_dtype dtype) {
-  tw_tensor *stored, *converted;
-  check(tw_checkpoint_find(checkpoint, tw_cstr(name), &stored, &err));
-  check(tw_tensor_convert(stored, dtype, &converted, &err));
+/* Copies a tensor as `dtype`, and stores the copy and its view. The caller releases the copy. */
+static tw_status load(const tw_checkpoint *checkpoint, const char *name, tw_dtype dtype,
+                      tw_tensor **copy, tw_view *view, tw_error *err) {
+  tw_tensor *stored = NULL;
+  tw_status status = tw_checkpoint_find(checkpoint, tw_cstr(name), &stored, err);
+  if (status == TW_OK) status = tw_tensor_convert(stored, dtype, copy, err);
+  if (status == TW_OK) status = tw_tensor_data(*copy, view, err);
   tw_tensor_release(stored);
-  return converted;
+  return status;
 }
 
-typedef struct {
-  tw_linear *linear;
-  tw_tensor *result;
-} Layer;
-
-static Layer load_layer(const tw_checkpoint *model, const char *weight_name, const char *bias_name,
-                        tw_activation activation, int64_t rows) {
-  tw_tensor *weight, *bias;
-  check(tw_checkpoint_find(model, tw_cstr(weight_name), &weight, &err));
-  check(tw_checkpoint_find(model, tw_cstr(bias_name), &bias, &err));
-  const tw_view w = view_of(weight), b = view_of(bias);
+/* Packs a layer, and allocates its output for the input `x`. Call free_layer() even on failure. */
+static tw_status load_layer(const tw_checkpoint *model, const char *weight_name,
+                            const char *bias_name, tw_activation activation, const tw_view *x,
+                            Layer *layer, tw_error *err) {
   const tw_linear_options options = {.size = sizeof options, .activation = activation};
-  Layer layer;
-  check(tw_linear_new(&w, &b, &options, &layer.linear, &err));
-  check(tw_tensor_empty(TW_FLOAT32, 2, (int64_t[]){rows, w.shape[0]}, &layer.result, &err));
-  tw_tensor_release(weight);
+  tw_tensor *weight = NULL;
+  tw_tensor *bias = NULL;
+  tw_view w;
+  tw_view b;
+  tw_result y;
+  tw_status status = tw_checkpoint_find(model, tw_cstr(weight_name), &weight, err);
+  if (status == TW_OK) status = tw_checkpoint_find(model, tw_cstr(bias_name), &bias, err);
+  if (status == TW_OK) status = tw_tensor_data(weight, &w, err);
+  if (status == TW_OK) status = tw_tensor_data(bias, &b, err);
+  if (status == TW_OK) status = tw_linear_new(&w, &b, &options, &layer->linear, err);
+  if (status == TW_OK) status = tw_linear_result(layer->linear, x, NULL, &y, err);
+  if (status == TW_OK) status = tw_tensor_empty(y.dtype, y.ndim, y.shape, &layer->result, err);
+  if (status == TW_OK) status = tw_tensor_data(layer->result, &layer->y, err);
   tw_tensor_release(bias);
-  return layer;
+  tw_tensor_release(weight);
+  return status;
+}
+
+static void free_layer(Layer *layer) {
+  tw_tensor_release(layer->result);
+  tw_linear_free(layer->linear);
 }
 
 static double now(void) {
@@ -71,17 +76,49 @@ static double now(void) {
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-static int64_t count_right(tw_view scores, const int64_t *labels) {
+/* Returns the share of the rows of `scores` whose highest score is that of their label. */
+static double accuracy(const tw_view *scores, const int64_t *labels) {
+  const int64_t rows = scores->shape[0];
+  const int64_t classes = scores->shape[1];
   int64_t right = 0;
-  for (int64_t row = 0; row < scores.shape[0]; ++row) {
-    const float *score = (const float *)scores.data + row * scores.shape[1];
+  for (int64_t row = 0; row < rows; ++row) {
+    const float *score = (const float *)scores->data + row * classes;
     int64_t best = 0;
-    for (int64_t digit = 1; digit < scores.shape[1]; ++digit) {
+    for (int64_t digit = 1; digit < classes; ++digit) {
       if (score[digit] > score[best]) best = digit;
     }
-    right += best == labels[row];
+    if (best == labels[row]) ++right;
   }
-  return right;
+  return (double)right / (double)rows;
+}
+
+static tw_status classify(const tw_checkpoint *model, const tw_view *images, const int64_t *labels,
+                          tw_error *err) {
+  Layer hidden = {0};
+  Layer output = {0};
+  tw_status status =
+      load_layer(model, "hidden.weight", "hidden.bias", TW_GELU, images, &hidden, err);
+  if (status == TW_OK) {
+    status = load_layer(model, "output.weight", "output.bias", TW_ACTIVATION_NONE, &hidden.y,
+                        &output, err);
+  }
+
+  const double start = now();
+  for (int i = 0; i < kRepeats && status == TW_OK; ++i) {
+    status = tw_linear_apply(hidden.linear, images, &hidden.y, NULL, err);
+    if (status == TW_OK) status = tw_linear_apply(output.linear, &hidden.y, &output.y, NULL, err);
+  }
+  const double seconds = (now() - start) / kRepeats;
+
+  if (status == TW_OK) {
+    const int64_t rows = images->shape[0];
+    const double percent = 100 * accuracy(&output.y, labels);
+    printf("accuracy: %.1f%% of %" PRId64 " held-out images\n", percent, rows);
+    printf("speed: %.0f images a second\n", (double)rows / seconds);
+  }
+  free_layer(&output);
+  free_layer(&hidden);
+  return status;
 }
 
 int main(int argc, char **argv) {
@@ -89,34 +126,32 @@ int main(int argc, char **argv) {
     fprintf(stderr, "usage: %s model.pt held_out.pt\n", argv[0]);
     return 2;
   }
-  tw_checkpoint *model, *data;
-  check(tw_checkpoint_open(argv[1], NULL, &model, &err));
-  check(tw_checkpoint_open(argv[2], NULL, &data, &err));
-  list(model);
-  tw_tensor *images = load(data, "images", TW_FLOAT32), *labels = load(data, "labels", TW_INT64);
-  const tw_view x = view_of(images);
-  const int64_t rows = x.shape[0];
-  const Layer hidden = load_layer(model, "hidden.weight", "hidden.bias", TW_GELU, rows);
-  const Layer output = load_layer(model, "output.weight", "output.bias", TW_ACTIVATION_NONE, rows);
-  tw_checkpoint_close(model);
-  tw_checkpoint_close(data);
+  tw_error err;
+  const char *failure = err.message;
+  tw_checkpoint *model = NULL;
+  tw_checkpoint *data = NULL;
+  tw_tensor *images = NULL;
+  tw_tensor *labels = NULL;
+  tw_view x;
+  tw_view truth;
 
-  const tw_view h = view_of(hidden.result), scores = view_of(output.result);
-  const double start = now();
-  for (int i = 0; i < kRepeats; ++i) {
-    check(tw_linear_apply(hidden.linear, &x, &h, NULL, &err));
-    check(tw_linear_apply(output.linear, &h, &scores, NULL, &err));
+  if (tw_checkpoint_open(argv[1], NULL, &model, &err) != TW_OK) goto done;
+  if (tw_checkpoint_open(argv[2], NULL, &data, &err) != TW_OK) goto done;
+  if (list(model, &err) != TW_OK) goto done;
+  if (load(data, "images", TW_FLOAT32, &images, &x, &err) != TW_OK) goto done;
+  if (load(data, "labels", TW_INT64, &labels, &truth, &err) != TW_OK) goto done;
+  if (x.ndim != 2 || truth.ndim != 1 || x.shape[0] != truth.shape[0]) {
+    failure = "the data must be a matrix of images, and one label for each row";
+    goto done;
   }
-  const double seconds = (now() - start) / kRepeats;
-  const double right = (double)count_right(scores, view_of(labels).data);
-  printf("accuracy: %.1f%% of %" PRId64 " held-out images\n", 100 * right / (double)rows, rows);
-  printf("speed: %.0f images a second\n", (double)rows / seconds);
+  if (classify(model, &x, truth.data, &err) != TW_OK) goto done;
+  failure = NULL;
 
-  tw_linear_free(hidden.linear);
-  tw_linear_free(output.linear);
-  tw_tensor_release(hidden.result);
-  tw_tensor_release(output.result);
-  tw_tensor_release(images);
+done:
+  if (failure) fprintf(stderr, "%s\n", failure);
   tw_tensor_release(labels);
-  return 0;
+  tw_tensor_release(images);
+  tw_checkpoint_close(data);
+  tw_checkpoint_close(model);
+  return failure ? EXIT_FAILURE : EXIT_SUCCESS;
 }

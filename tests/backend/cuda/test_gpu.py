@@ -13,7 +13,7 @@ import torch
 import tw
 from support import cuda
 from support.programs import DIGITS, ROOT, python, run
-from support.snippets import C_PROGRAM, GO_MODULE, GO_PROGRAM
+from support.snippets import GO_MODULE, c_program, go_program
 
 PRELUDE = """
 import os, sys, numpy as np, tw
@@ -215,8 +215,8 @@ def test_the_examples_of_the_manual(toolchain, tmp_path):
 
     (package := tmp_path / "manual").mkdir()
     (package / "go.mod").write_text(GO_MODULE)
-    (package / "main.go").write_text(GO_PROGRAM % blocks("go"))
-    (tmp_path / "manual.c").write_text(C_PROGRAM % blocks("c"))
+    (package / "main.go").write_text(go_program(blocks("go")))
+    (tmp_path / "manual.c").write_text(c_program(blocks("c")))
     row = torch.load(DIGITS / "model.pt")["output.weight"][0].bfloat16().double()
     for program in (toolchain.c(tmp_path / "manual.c"), toolchain.go(package)):
         assert output_of(program) == f"{(row @ row).bfloat16().item():.1f}\n"
