@@ -3,6 +3,7 @@
 import random
 import re
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import pytest
 import tw
 from support.browser import browse, chromium, resize  # noqa: F401
 from tw.kernels import Pointer, barrier, f32, kernel, shared, thread_index
-from tw.kernels._gemm.catalog import entry
+from tw.kernels._gemm.catalog import SHIPPED, entry
 from tw.kernels._show import page, page_of
 from tw.kernels._show.launches import Launch
 
@@ -26,6 +27,10 @@ SMALL = "tensor_bfloat16_nt_64x64x64_s4"
 @cache
 def _page(name, shape):
     return page(entry(name), shape)
+
+
+def along_k(first, last):
+    return f"k {first}" if first == last else f"k {first}\N{EN DASH}{last}"
 
 
 class Page:
@@ -111,15 +116,16 @@ def test_a_shape_that_is_too_large_to_draw_is_refused(shape):
 def test_keys_step_through_the_k_loop(show):
     shown = show(SMALL)
     turns = [each.text for each in shown.all(".turn")]
-    assert turns == ["prologue", *(f"k = {k}" for k in range(0, 384, 64)), "epilogue"]
+    tiles = [along_k(k, k + 63) for k in (320, 0, 64, 128, 192, 256)]  # the last goes first
+    assert turns == ["prologue", *tiles, "epilogue"]
     assert (shown.step, shown.text("#caption b")) == (1, "cp_async")
     # Two tiles of 64 x 64 x 2 bytes, in sectors of 32 bytes and in rows of 128.
     assert "512 global transactions, 128 shared transactions, 0 bank" in shown.text("#caption")
 
     shown.press(Keys.SHIFT, Keys.RIGHT, Keys.RIGHT)
-    assert shown.text(".turn.current") == "k = 64"
+    assert shown.text(".turn.current") == tiles[1]
     first, seen = shown.step, []
-    while shown.text(".turn.current") == "k = 64":
+    while shown.text(".turn.current") == tiles[1]:
         seen.append(shown.text("#caption b"))
         line = shown.text("#source .current").strip()
         file, number = shown.text("#file").split(":")
@@ -143,7 +149,7 @@ def test_stages_fill_and_are_used_again(show):
         return [" ".join(x.text.split()[2:]) for x in shown.all("#shared .overview figcaption")]
 
     shown = show(SMALL)
-    assert stages() == ["filling k 320–383", "empty", "empty", "empty"]  # noqa: RUF001
+    assert stages() == ["filling " + along_k(320, 383), "empty", "empty", "empty"]
     for instruction, occurrence, filling, starts in [
         ("cp_async_wait", 0, [1, 2, 3], [320, 0, 64, 128]),
         ("cp_async", 4, [0, 2, 3], [192, 0, 64, 128]),
@@ -247,6 +253,90 @@ def test_plain_cores_keep_a_padded_row_for_each_k(show):
     assert "A[9, 5]" in shown.text("#global output")
     assert f"Address {address} is in bank {address // 4 % 32}," in shown.text("#shared output")
     assert re.search(r"(?s)Thread 16 .*a_values\[1\].* 7 more", shown.text("#registers output"))
+
+
+# Points at the four corners and the middle of each matrix, and reads what the page says of each.
+SURVEY = """
+  const text = (selector) => document.querySelector(selector).innerText;
+  document.querySelector(".turn:last-child i:last-child").click();
+  return [...document.querySelectorAll("#global .overview canvas")].flatMap((canvas) =>
+    [[0, 0], [0, 1], [1, 0], [1, 1], [0.5, 0.5]].map(([down, across]) => {
+      const { x, y, width, height } = canvas.getBoundingClientRect();
+      const at = { clientX: x + width * across, clientY: y + height * down };
+      canvas.dispatchEvent(new PointerEvent("pointermove", at));
+      return [text("#global output"), text("#shared output")];
+    }))"""
+
+ROUTES = [
+    ("tensor_float16_nn_64x64x64_s4", (21, 35, 70)),
+    ("tensor_bfloat16_tt_64x64x32_s2", (5, 3, 1)),  # is copied an element at a time
+    ("plain_float64_64x64x8_s4", (33, 9, 19)),
+    ("rows_float32_4x16x128", (3, 5, 258)),
+    ("copy_float32", (20, 7, 1)),
+]
+ALL_ROUTES = [
+    pytest.param(name, shape, marks=pytest.mark.long)
+    for name, each in SHIPPED.items()
+    if each.family not in ("combine", "indices")
+    for shape in [(each.tile.m, each.tile.n, 2 * each.tile.k + 3), (1, 1, 1)]
+]
+
+
+@pytest.mark.parametrize(("name", "shape"), ROUTES + ALL_ROUTES, ids=str)
+def test_each_element_has_its_route_and_each_turn_its_part_of_k(show, name, shape):
+    shown, family, tile = show(name, shape), entry(name).family, entry(name).tile
+    readouts = shown.driver.execute_script(SURVEY)
+    assert len(readouts) == (10 if family == "copy" else 15)
+    for in_global, in_shared in readouts:
+        assert re.search(r"is at byte \d+.*\n(Read|Written) by thread", in_global)
+        assert family == "rows" or re.match(r"Address \d+ .*\nWritten by thread", in_shared)
+
+    depth = shape[2]
+    ends = {*range(0, depth, tile.k), depth}
+    if family == "rows":  # has a second loop, for what is left after the whole vectors
+        ends.add(depth - depth % (tile.k // 32))
+    tiles = [along_k(first, end - 1) for first, end in pairwise(sorted(ends))]
+    expected = {"tensor": tiles[-1:] + tiles[:-1], "copy": []}.get(family, tiles)
+    assert [each.text for each in shown.all(".turn") if each.text.startswith("k")] == expected
+
+
+def test_a_transposing_copy_goes_through_its_padded_tile(show):
+    shown = show("copy_float32")
+    shown.press(Keys.END)
+    assert shown.text("#shared .overview figcaption").endswith("from source")
+    for number, matrix in enumerate(["source", "target"]):
+        shown.point("#global", number, (9, 5), (32, 32))
+        assert f"{matrix}[9, 5]" in shown.text("#global output")
+        assert f"Address {(9 * 33 + 5) * 4} is in bank 14" in shown.text("#shared output")
+        assert [shown.ringed("#global", i, (32, 32)) for i in (0, 1)] == [[(9, 5)]] * 2
+
+
+def test_a_result_goes_through_its_warp_s_slab(show):
+    shown, choices = show(SMALL, (64, 64, 64)), random.Random(0)
+    shown.press(Keys.END)
+    for _ in range(4):
+        shown.point("#global", 2, (choices.randrange(64), choices.randrange(64)), (64, 64))
+        row, column = shown.numbers("#global output", r"C\[(\d+), (\d+)\]")
+        # Each warp has 32 x 32 sums, and a slab of 16 rows of 32 floats and 8 of padding.
+        warp = row // 32 * 2 + column // 32
+        address = 4 * ((16 * warp + row % 16) * 40 + column % 32)
+        holder = 32 * warp + row % 8 * 4 + column % 8 // 2  # by the PTX ISA's figure for mma
+        assert re.match(rf"Address {address} .*\n.* thread {holder} ", shown.text("#shared output"))
+
+
+@kernel(threads=32)
+def _every_other(source: Pointer[f32], target: Pointer[f32]) -> None:
+    tile = shared(f32, 32)
+    tile[thread_index()] = source[2 * thread_index()]
+    target[thread_index()] = tile[thread_index()]
+
+
+def test_the_page_claims_no_route_for_an_element_that_the_block_never_touches(show):
+    arrays = {"x": np.ones(64, np.float32), "y": np.zeros(32, np.float32)}
+    shown = show(Launch(_every_other, "", tuple(arrays.values()), arrays))
+    shown.point("#global .lens", 0, (0, 3), (16, 32))
+    assert "never touches it" in shown.text("#global output")
+    assert shown.text("#shared output") == shown.text("#registers output") == ""
 
 
 def test_a_few_rows_go_straight_to_registers(show):

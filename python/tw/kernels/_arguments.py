@@ -2,10 +2,12 @@
 
 import numbers
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from tw._errors import DTypeError, InvalidTypeError, InvalidValueError
 from tw.kernels import _ir as ir
+from tw.kernels._dataflow import Dataflow
 
 
 def scalar_argument(name: str, of: ir.Type, value: Any) -> int | float:
@@ -44,11 +46,9 @@ def check_layout(
             contiguous = stride * size
     if not needed or 0 in shape:
         return
-    given = {
-        int(value)
-        for parameter, value in zip(program.parameters, arguments, strict=True)
-        if parameter in program.addressing and isinstance(value, numbers.Integral)
-    }
+    by_parameter = dict(zip(program.parameters, arguments, strict=True))
+    values = (by_parameter[parameter] for parameter in _addressing(program))
+    given = {int(value) for value in values if isinstance(value, numbers.Integral)}
     if not needed <= given:
         spelled = ", ".join(f"{stride:.15g}" for stride in strides)
         raise InvalidValueError(
@@ -57,3 +57,11 @@ def check_layout(
             "np.ascontiguousarray(x) or x.contiguous(), or x.T to a kernel that expects Fortran "
             "order, or have the kernel take each stride as an integer parameter and index with it"
         )
+
+
+@lru_cache(64)
+def _addressing(program: ir.Program) -> list[ir.Variable]:
+    """The parameters that go into an offset from a pointer, and so may be strides."""
+    offsets = [each.operands[1] for each in ir.operations_in(program.body) if each.name == "offset"]
+    inputs = Dataflow(program).upstream(offsets)
+    return [parameter for parameter in program.parameters if parameter in inputs]

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import linecache
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 WARP = 32
@@ -174,7 +172,7 @@ class Comment(Statement):
     text: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     name: str
     summary: str
@@ -183,30 +181,6 @@ class Program:
     shared_bytes: int
     parameters: tuple[Variable, ...]
     body: list[Statement]
-
-    @cached_property
-    def addressing(self) -> set[Variable]:
-        """The variables whose values may go into an offset from a pointer, as a stride's does."""
-        sources: dict[Expression, list[Expression]] = defaultdict(list)
-        pending: list[Expression] = []
-        for statement in statements_in(self.body):
-            if isinstance(statement, Let | Assign):
-                sources[statement.variable] += statement.operands
-            elif isinstance(statement, For):
-                sources[statement.variable] += statement.operands[::2]  # the start and the step
-            for part in (part for each in statement.operands for part in parts_of(each)):
-                if isinstance(part, Operation) and part.name == "offset":
-                    pending.append(part.operands[1])
-                elif isinstance(part, Operation) and part.name in ("set", "fill", "store"):
-                    target = next(x for x in parts_of(part) if not isinstance(x, Operation))
-                    sources[target].append(part.operands[1])
-        found = set()
-        while pending:
-            for part in parts_of(pending.pop()):
-                if isinstance(part, Variable) and part not in found:
-                    found.add(part)
-                    pending += sources[part]
-        return found
 
 
 def statements_in(block: list[Statement]) -> Iterator[Statement]:
@@ -221,6 +195,12 @@ def parts_of(expression: Expression) -> Iterator[Expression]:
     if isinstance(expression, Operation):
         for operand in expression.operands:
             yield from parts_of(operand)
+
+
+def operations_in(block: list[Statement]) -> Iterator[Operation]:
+    for statement in statements_in(block):
+        for operand in statement.operands:
+            yield from (part for part in parts_of(operand) if isinstance(part, Operation))
 
 
 def constant_of(expression: Expression) -> int:

@@ -178,7 +178,8 @@ class Grid {
       if (!isWanted(i) || (column && isWanted(i - 1))) return;
       let count = 1; // neighbours share a ring
       while (column + count < this.columns && isWanted(i + count)) count++;
-      const mark = h("div", { className: this.store.ids[index] === id ? "mark" : "mark absent" });
+      const isHere = this.store instanceof Matrix || this.store.ids[index] === id;
+      const mark = h("div", { className: isHere ? "mark" : "mark absent" });
       Object.assign(mark.style, {
         left: `${(100 * (column + count / 2)) / this.columns}%`,
         top: `${(100 * (Math.floor(i / this.columns) + 0.5)) / this.rows}%`,

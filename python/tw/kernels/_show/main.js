@@ -4,7 +4,7 @@ const PLAY_MILLISECONDS = 500;
 
 class View {
   warp = 0;
-  focus = null; // an element: its id, the place that was pointed at, and its stops
+  focus = null; // an element: its id, the place that was pointed at, its home and its stops
   pinned = false;
 
   constructor(replay) {
@@ -39,7 +39,7 @@ class View {
   }
 
   #requestFor(id) {
-    const moves = (request) => id >= 0 && request.ids.includes(id);
+    const moves = (request) => id >= 0 && (request.carried ?? request.ids).includes(id);
     const { requests } = this;
     return requests.includes(this.request) && moves(this.request)
       ? this.request
@@ -89,11 +89,15 @@ class View {
   point(place) {
     if (this.pinned || !place) return;
     const { replay } = this;
-    const id = place.store.ids[place.index];
+    const own = place.store.ids[place.index];
+    const id = replay.origins.get(own) ?? own;
     const stops = replay.journey(id);
-    const matrix = replay.matrixOf(id);
-    const home = matrix ? [{ store: matrix, index: id - matrix.firstId }] : [];
-    this.focus = { id, place, stops, places: [place, ...home, ...stops] };
+    // The element's place in global memory: the one pointed at, or its source, or its destination.
+    const matrix = replay.matrixOf(own);
+    const home = matrix
+      ? { store: matrix, index: own - matrix.firstId }
+      : stops.find((stop) => stop.store instanceof Matrix);
+    this.focus = { id, place, home, stops, places: [place, ...(home ? [home] : []), ...stops] };
     const holders = stops
       .filter((stop) => stop.store instanceof Registers)
       .map((stop) => stop.request.warp);
@@ -141,13 +145,25 @@ class Timeline {
     this.turns = this.starts.map((start, i, { length }) => {
       const ticks = this.ticks.slice(start, this.starts[i + 1]);
       const outside = length === 1 ? "" : { 0: "prologue", [length - 1]: "epilogue" }[i];
-      const name = steps[start].counter || outside || "\u00a0";
-      const turn = h("div", { className: "turn", title: name }, h("div", {}, ticks), name);
+      const { counter } = steps[start];
+      const depths = counter && this.#depthsOf(steps.slice(start, this.starts[i + 1]));
+      const name = depths ? alongK(depths) : counter || outside || "\u00a0";
+      const title = depths ? `Multiplies ${name}. In the loop's Python, ${counter}.` : name;
+      const turn = h("div", { className: "turn", title }, h("div", {}, ticks), name);
       turn.style.flexGrow = ticks.length + 2;
       return turn;
     });
     $("#timeline").style.setProperty("--turns", this.turns.length);
     $("#timeline").append(...this.turns);
+  }
+
+  /** The part of K that some steps multiply, which need not be where the loop's counter is. */
+  #depthsOf(steps) {
+    const requests = steps.flatMap((step) => step.requests);
+    const products = requests.filter((request) => request.uses);
+    // The operands of an fma aren't recorded, but they are loaded in the turn that uses them.
+    const operands = products.length ? products : requests.filter((request) => request.into);
+    return this.view.replay.depthsOf(distinct(operands.flatMap((request) => [...request.ids])));
   }
 
   get turn() {

@@ -90,17 +90,16 @@ class SharedPanel {
     this.index = 0;
   }
 
-  /** Which columns of the first matrix a stage has, and whether they have arrived. */
+  /** Whether a stage's copies are on their way, and what the stage holds. */
   #contents(first) {
     const { replay } = this.view;
     const ids = replay.shared.ids.subarray(first, first + this.size);
-    const [matrix] = replay.matrices;
-    const mine = ids.filter((id) => replay.matrixOf(id) === matrix);
-    const state = replay.isInFlight(replay.shared, first) ? "  filling" : "";
     if (ids.some((id) => id >= 0 && !replay.matrixOf(id))) return ["", "results"];
-    if (!mine.length) return [state, ids.includes(ZERO) ? "zeros" : "empty"];
-    const columns = mine.map((id) => matrix.positionOf(id - matrix.firstId)[1]);
-    return [state, `k ${least(columns)}–${most(columns)}`];
+    const state = replay.isInFlight(replay.shared, first) ? "  filling" : "";
+    const depths = replay.depthsOf(ids);
+    const matrix = replay.matrixOf(most(ids));
+    if (matrix) return [state, depths ? alongK(depths) : `from ${matrix.name}`];
+    return [state, ids.includes(ZERO) ? "zeros" : "empty"];
   }
 
   #at(first, columns) {
@@ -110,10 +109,11 @@ class SharedPanel {
   }
 
   draw() {
-    const { shared: store, stage } = this.view.replay;
+    const { shared: store, stages } = this.view.replay;
     const columns = LINE_BYTES / store.unit;
     this.stages.forEach((grid, number) => {
       const [state, contents] = this.#contents(number * this.size);
+      const size = Math.min(this.size, store.ids.length - number * this.size);
       grid.draw({
         store,
         rows: Math.ceil(this.size / columns),
@@ -121,7 +121,7 @@ class SharedPanel {
         height: OVERVIEW_HEIGHT + 14,
         at: this.#at(number * this.size, columns),
         caption: [
-          bold(stage ? `stage ${number}` : counted(this.size * store.unit, "byte")),
+          bold(number < stages ? `stage ${number}` : counted(size * store.unit, "byte")),
           `${state}\n${contents}`,
         ],
       });

@@ -8,7 +8,7 @@ import inspect
 import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from tw.kernels import _ir as ir
+from tw.kernels._dataflow import Dataflow
 from tw.kernels._gemm.arrays import Array
 from tw.kernels._show.launches import Launch
 from tw.kernels._simulator import simulate
@@ -32,6 +33,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 _LINE_BYTES = BANKS * BANK_BYTES
 _WRITES = ("store", "store_vector", "atomic_add")
+_LOADS = ("load", "load_vector", "ldmatrix")
 
 
 class _Numbers(dict[Key, int], Generic[Key]):
@@ -61,19 +63,27 @@ class _Progress:
     copies: list[tuple[Json, int]] = field(default_factory=list)  # in flight, each with a byte
 
 
-def _operations(block: list[ir.Statement]) -> Iterator[ir.Operation]:
-    for statement in ir.statements_in(block):
-        for operand in statement.operands:
-            yield from (part for part in ir.parts_of(operand) if isinstance(part, ir.Operation))
-
-
 def _outermost_loops(program: ir.Program) -> dict[ir.Operation, ir.For]:
     loops: dict[ir.Operation, ir.For] = {}
     for loop in ir.statements_in(program.body):
         if isinstance(loop, ir.For) and not loop.unrolled:
-            for operation in _operations(loop.blocks[0]):
+            for operation in ir.operations_in(loop.blocks[0]):
                 loops.setdefault(operation, loop)
     return loops
+
+
+def _origins(program: ir.Program) -> dict[ir.Operation, list[ir.Operation]]:
+    """The loads whose elements each write may pass on, perhaps scaled or converted.
+
+    A write of sums has none, since a sum is a new element, and not one of its terms.
+    """
+    flow, operations = Dataflow(program), list(ir.operations_in(program.body))
+    loads = [each for each in operations if each.name in _LOADS]
+    origins = {}
+    for write in (each for each in operations if each.name in _WRITES):
+        inputs = flow.upstream(write.operands[1:], opaque=(*_LOADS, "fma"))
+        origins[write] = [load for load in loads if load in inputs]
+    return origins
 
 
 def _transactions(access: Access, base: int) -> list[Json]:
@@ -98,6 +108,8 @@ class _Recorder:
         self.registers: _Numbers[ir.Variable | ir.Type] = _Numbers()
         self._units, self._shared = units, (len(units), unit)
         self._loops = _outermost_loops(program)
+        self._origins = _origins(program)
+        self._loads: _Numbers[ir.Operation] = _Numbers()
         self._main_counter: str | None = None
         self._patterns: _Numbers[tuple[Hashable, ...]] = _Numbers()
         self._warps: dict[Warp, _Progress] = defaultdict(_Progress)
@@ -176,8 +188,10 @@ class _Recorder:
             progress.copies.append((request, int(access.places[0])))
         elif access and name in _WRITES:
             request["write"] = self._touch(access)
+            request["size"] = operation.operands[0].type.target.size
+            request["origins"] = [self._loads[load] for load in self._origins[operation]]
         elif access:
-            request["read"] = self._touch(access)
+            request |= {"read": self._touch(access), "load": self._loads[operation]}
             if name == "load":
                 request["into"] = [self.registers[operation.type], 0, 1]
             else:
@@ -210,7 +224,7 @@ def _matrix(name: str, array: Array, turned: bool) -> Json:
         "unit": array.itemsize,
         "rank": min(array.ndim, 2),
         "shape": [math.prod(leading), columns],
-        "pitch": max(down, across),
+        "pitch": max(down, across, 1),  # an axis of one element may have a stride of 0
         "columnMajor": across > down,
         "turned": turned,
     }
@@ -232,7 +246,7 @@ def record(launch: Launch) -> Json:
         for number, array in enumerate(launch.arrays.values())
         if argument is array
     }
-    declared = (each for each in _operations(program.body) if each.name == "shared")
+    declared = (each for each in ir.operations_in(program.body) if each.name == "shared")
     unit = min((each.type.target.size for each in declared), default=BANK_BYTES)
     recorder = _Recorder(program, units, unit)
     report = simulate(program, (1, 1, 1), arguments, observer=recorder)

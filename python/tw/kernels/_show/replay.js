@@ -54,6 +54,8 @@ class Registers {
 }
 
 class Replay {
+  #loaded = []; // by warp: its loads, latest first, each with the elements that no write has taken
+
   constructor(recording) {
     Object.assign(this, recording);
     this.idCount = 0;
@@ -69,6 +71,7 @@ class Replay {
       arrives: new Int32Array(bytes / unit),
     };
     this.arrays = []; // of registers that are loaded, by their number in the recording
+    this.origins = new Map(); // from an element of a result, to the id that it had in shared memory
     this.#clear();
     this.steps.forEach((step, number) => {
       for (const request of step.requests) {
@@ -77,12 +80,20 @@ class Replay {
       }
     });
     this.requests = this.steps.flatMap((step) => step.requests);
-    this.stage = this.#stageBytes();
+    Object.assign(this, this.#findStages());
   }
 
   /** The matrix that an element is of, unless a thread computed it. */
   matrixOf(id) {
     return this.matrices.find((each) => id >= each.firstId && id < each.firstId + each.ids.length);
+  }
+
+  /** The least and the greatest K among the elements of A in `ids`, if this is a product. */
+  depthsOf(ids) {
+    const [a, b] = this.matrices;
+    const ofA = b?.turned ? ids.filter((id) => this.matrixOf(id) === a) : [];
+    const depths = ofA.map((id) => a.positionOf(id - a.firstId)[1]);
+    return depths.length ? [least(depths), most(depths)] : null;
   }
 
   /** One end of a request: for each element, its index in a store and its lane. */
@@ -113,6 +124,7 @@ class Replay {
       const indices = read.map((_, i) => store.indexOf(thread(i), first, from.slots[i]));
       Object.assign(request, { to: { store, indices, lanes: from.lanes }, ids: read });
       store.holds ??= this.matrixOf(most(read));
+      this.#noteLoad(request, store.parts);
     } else if (request.uses) {
       const held = request.uses.flatMap((run) => this.held(request.warp, run));
       request.ids = Int32Array.from(held, (each) => each.id);
@@ -122,10 +134,40 @@ class Replay {
       const copied = new Map(Array.from(read ?? [], (id, i) => [keyOf(from, i), id]));
       request.ids = to.indices.map((_, i) => copied.get(keyOf(to, i)) ?? ZERO);
     } else if (to?.store === this.shared) {
-      request.ids = to.indices.map(() => this.idCount++);
+      // An element that is wider than the unit of shared memory has one id in several cells.
+      const cells = request.size / to.store.unit;
+      const next = this.#elementsFor(request);
+      let id;
+      request.ids = to.indices.map((_, i) => (id = i % cells ? id : next(to.lanes[i])));
     } else {
       request.ids = to?.indices.map((index) => to.store.ids[index]) ?? [];
+      if (to && this.#loadFor(request)?.store === this.shared) {
+        request.carried = Int32Array.from(to.lanes, this.#elementsFor(request));
+        request.ids.forEach((id, i) => this.origins.set(id, request.carried[i]));
+      }
     }
+  }
+
+  #noteLoad({ warp, load, from, ids }, cells) {
+    const lanes = range(WARP).map(() => []);
+    ids.forEach((id, i) => i % cells || lanes[from.lanes[i]].push(id));
+    const others = (this.#loaded[warp] ?? []).filter((each) => each.load !== load);
+    this.#loaded[warp] = [{ load, store: from.store, lanes }, ...others];
+  }
+
+  /** The latest of the loads that a write's value comes from. */
+  #loadFor({ warp, origins }) {
+    return this.#loaded[warp]?.find(({ load }) => origins.includes(load));
+  }
+
+  /**
+   * A function that gives the next element that a lane writes. Lanes write elements in the order
+   * that they loaded them, and a lane that skipped the load writes a zero. Sums get new ids.
+   */
+  #elementsFor(request) {
+    if (!request.origins.length) return () => this.idCount++;
+    const load = this.#loadFor(request);
+    return (lane) => load?.lanes[lane].shift() ?? ZERO;
   }
 
   #newArray(number, unit) {
@@ -186,7 +228,8 @@ class Replay {
   journey(id) {
     const stops = [];
     for (const request of id < 0 ? [] : this.requests) {
-      const { from, to, ids, warp } = request;
+      const { from, to, warp } = request;
+      const ids = request.carried ?? request.ids;
       if (!to || !ids.includes(id)) continue;
       const stop = (end, index, lane) =>
         stops.push({ request, store: end.store, index, thread: WARP * warp + lane });
@@ -200,12 +243,13 @@ class Replay {
     return stops;
   }
 
-  /** The bytes from one place where a step's copies begin to the next, if there are several. */
-  #stageBytes() {
+  /** Each place where a step's copies begin is a stage, if there are several. `stage` is in bytes. */
+  #findStages() {
     const copies = this.steps.filter((step) => step.name === "cp_async");
     const starts = copies.map((step) => least(step.requests.map((request) => request.to.base)));
     const first = least(starts);
     const gap = least(starts.filter((start) => start > first)) - first;
-    return Number.isFinite(gap) ? gap : null;
+    if (!Number.isFinite(gap)) return { stage: null, stages: 0 };
+    return { stage: gap, stages: Math.floor(most(starts) / gap) + 1 };
   }
 }

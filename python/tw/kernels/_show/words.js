@@ -3,6 +3,7 @@
 const bold = (...text) => h("b", {}, text);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 const distinct = (values) => [...new Set(values)];
+const alongK = ([first, last]) => (first === last ? `k ${first}` : `k ${first}–${last}`);
 const bankOf = (address) => Math.floor(address / BANK_BYTES) % WARP;
 
 function listed(noun, values, shown = 8) {
@@ -83,14 +84,14 @@ function describeElement(view) {
   const threads = (some) => listed("thread", distinct(some.map((stop) => stop.thread)));
   return {
     global: describeGlobal(
-      replay,
-      id,
-      within((store) => store instanceof Matrix),
+      focus,
+      within((store) => store === focus.home?.store),
       threads,
       when,
     ),
     shared: describeShared(replay, focus, chosen(within((store) => store === replay.shared)), when),
     registers: describeHolders(
+      replay,
       focus,
       within((store) => store instanceof Registers),
       chosen,
@@ -99,10 +100,9 @@ function describeElement(view) {
   };
 }
 
-function describeGlobal(replay, id, stops, threads, when) {
-  const matrix = replay.matrixOf(id);
-  if (!matrix) return id < 0 ? [] : ["A thread computed this value."];
-  const index = id - matrix.firstId;
+function describeGlobal({ id, home }, stops, threads, when) {
+  if (!home) return id < 0 ? [] : ["A thread computed this value, and none stores it."];
+  const { store: matrix, index } = home;
   const name = `${matrix.name}[${matrix.positionOf(index).slice(-matrix.rank).join(", ")}]`;
   const byte = index * matrix.unit;
   const place = [
@@ -116,10 +116,10 @@ function describeGlobal(replay, id, stops, threads, when) {
   return [place, [`${verb} by `, bold(threads(stops)), " at ", when(stops[0]), "."]];
 }
 
-function describeShared(replay, { id, place }, stop, when) {
+function describeShared(replay, { id, place, stops }, stop, when) {
   const { shared, stage } = replay;
   const index = stop?.index ?? (place.store === shared ? place.index : null);
-  if (index === null) return id < 0 ? [] : ["It doesn't pass through shared memory."];
+  if (index === null) return stops.length ? ["It doesn't pass through shared memory."] : [];
   const address = index * shared.unit;
   const banks = distinct([bankOf(address), bankOf(address + shared.unit - 1)]);
   const inStage = stage && replay.matrixOf(id) ? `, in stage ${Math.floor(address / stage)}` : "";
@@ -131,12 +131,15 @@ function describeShared(replay, { id, place }, stop, when) {
   return [where, written, shared.ids[index] === id ? here : gone];
 }
 
-function describeHolders({ id, place }, stops, chosen, when) {
+function describeHolders(replay, focus, stops, chosen, when) {
+  const { id, place } = focus;
   const stop = chosen(stops);
   const { store, index } = stop ?? place;
-  if (!(store instanceof Registers)) return id < 0 ? [] : ["No thread loads it."];
+  if (!(store instanceof Registers)) return focus.stops.length ? ["No thread loads it."] : [];
   const [thread, register, part] = store.positionOf(index);
-  const parts = { 1: "", 2: part ? ", high half" : ", low half" }[store.parts] ?? `, byte ${part}`;
+  const isSum = id >= 0 && !replay.matrixOf(id); // which fills its register
+  const share = isSum ? 1 : store.parts;
+  const parts = { 1: "", 2: part ? ", high half" : ", low half" }[share] ?? `, byte ${part}`;
   const lines = [
     [bold(`Thread ${thread}`), ` is lane ${thread % WARP} of warp ${Math.floor(thread / WARP)}.`],
     ["In ", bold(registerName(store, register) || "a register", parts)],
