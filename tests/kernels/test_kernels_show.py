@@ -277,7 +277,7 @@ ROUTES = [
 ALL_ROUTES = [
     pytest.param(name, shape, marks=pytest.mark.long)
     for name, each in SHIPPED.items()
-    if each.family not in ("combine", "indices")
+    if each.family not in ("combine", "indices") and "bfloat16" not in name  # which is as float16
     for shape in [(each.tile.m, each.tile.n, 2 * each.tile.k + 3), (1, 1, 1)]
 ]
 

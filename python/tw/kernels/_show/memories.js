@@ -3,6 +3,7 @@
 
 const LENS_ROWS = 16;
 const ROW_HEIGHT = 11;
+const LABEL_HEIGHT = 8; // rows that are lower have no room for a name
 const OVERVIEW_HEIGHT = 168;
 const EVERY_FOURTH = range(8).map((i) => 4 * i);
 
@@ -70,7 +71,9 @@ class GlobalPanel {
         bold("Close up"),
         `  of ${store.name}: ${down} down, ${across} across; numbers are lanes`,
       ],
-      top: range(8).map((chunk) => left + (chunk * columns) / 8),
+      top: range(8)
+        .map((chunk) => left + (chunk * columns) / 8)
+        .map((at) => (at < store.length ? at : "")),
       side: range(LENS_ROWS).map((row) => (exists(row, 0) ? top + row : "")),
       ruled: [1, CHUNK_BYTES / store.unit],
       label: (at) => this.view.laneOf(store.ids[at]),
@@ -183,7 +186,7 @@ class RegisterPanel {
           `  ${shape.length ? `from ${store.holds.name}: registers down, ` : ""}lanes across`,
         ],
         top: EVERY_FOURTH,
-        side: range(count / run).map(named),
+        side: range(count / run).map((row) => (run * rowHeight < LABEL_HEIGHT ? "" : named(row))),
         ruled: [rowHeight < 8 ? run : 1, parts],
         label: (index) => this.view.laneOf(store.ids[index]) && "",
       });

@@ -243,7 +243,7 @@ class Replay {
     return stops;
   }
 
-  /** Each place where a step's copies begin is a stage, if there are several. `stage` is in bytes. */
+  /** The bytes in a stage, and their count. A stage is a place where a step's copies begin. */
   #findStages() {
     const copies = this.steps.filter((step) => step.name === "cp_async");
     const starts = copies.map((step) => least(step.requests.map((request) => request.to.base)));
