@@ -145,7 +145,8 @@ def _farthest_from(taken: Sequence[RGB], lightest: float) -> Iterator[RGB]:
 def _linear(colors: Any) -> Array:
     """Undo the gamma of sRGB."""
     levels = np.asarray(colors) / 255
-    return np.where(levels > 0.04045, ((levels + 0.055) / 1.055) ** 2.4, levels / 12.92)
+    linear: Array = np.where(levels > 0.04045, ((levels + 0.055) / 1.055) ** 2.4, levels / 12.92)
+    return linear
 
 
 def _oklab(colors: Any) -> Array:

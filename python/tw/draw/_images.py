@@ -159,4 +159,4 @@ def _as_bytes(name: str, pixels: Array, value_range: ValueRange | None) -> Array
         is_wide = alpha.dtype.kind == "i" and alpha.max() > 255
         opacity = to_unit(alpha, limits if is_wide else _usual_range(name, alpha))
         levels = np.dstack([levels, opacity])
-    return np.rint(255 * levels).astype(np.uint8)
+    return np.asarray(np.rint(255 * levels), np.uint8)
