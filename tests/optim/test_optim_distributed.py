@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from support.optimizers import (
+    FSDP_RUNS_ON_CPU,
     NAMES,
     SCHEDULE_FREE_NAMES,
     STACK_NAMES,
@@ -21,6 +22,8 @@ from support.optimizers import (
 from support.programs import ROOT, run
 
 pytestmark = pytest.mark.builds
+needs_fsdp = pytest.mark.skipif(not FSDP_RUNS_ON_CPU, reason="this torch's FSDP2 needs a GPU")
+SHARDED = [pytest.param(way, marks=needs_fsdp) for way in ("fsdp", "hybrid", "resumed", "bfloat16")]
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +64,7 @@ def alone(name, dtype=torch.float64, steps=8):
 
 
 @pytest.mark.parametrize("name", NAMES)
-@pytest.mark.parametrize("way", ["ddp", "fsdp", "hybrid", "resumed", "bfloat16"])
+@pytest.mark.parametrize("way", ["ddp", *SHARDED])
 def test_same_weights(ranks, name, way):
     assert_identical(ranks[0][name][way], ranks[1][name][way])
     if way == "bfloat16":
@@ -81,11 +84,13 @@ def test_stacks_may_be_sharded_along_any_dimension(ranks, name):
 
 
 @pytest.mark.parametrize("name", SCHEDULE_FREE_NAMES)
+@needs_fsdp
 def test_an_edit_to_one_shard_restarts_the_whole_parameter(ranks, name):
     written, trained_from = ranks[1][name]["edited"]
     assert not written[0].any()
     assert_identical(trained_from, written)
 
 
+@needs_fsdp
 def test_load_weights_from_a_distributed_checkpoint_into_shards(ranks):
     assert_identical(ranks[0]["loaded"], alone("Lion", steps=4))

@@ -13,6 +13,7 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import tw.utils
 from support.optimizers import (
+    FSDP_RUNS_ON_CPU,
     NAMES,
     SCHEDULE_FREE_NAMES,
     STACK_NAMES,
@@ -103,20 +104,22 @@ def main(rank, folder):
     results = {}
     for name in NAMES:
         ddp = torch.nn.parallel.DistributedDataParallel(network(torch.float64))
-        results[name] = {
-            "ddp": run(name, ddp, rank),
-            "fsdp": run(name, sharded(mesh), rank),
-            "hybrid": run(name, sharded(replicas), rank),
-            "resumed": resumed(name, mesh, rank, folder),
-            "bfloat16": run(name, sharded(mesh, torch.bfloat16), rank),
-        }
+        results[name] = {"ddp": run(name, ddp, rank)}
     for name in STACK_NAMES:
         results[name]["stacks"] = [stacks(name, mesh, dim) for dim in range(3)]
-    for name in SCHEDULE_FREE_NAMES:
-        results[name]["edited"] = edited(name, mesh, rank)
-    model = sharded(mesh)
-    tw.utils.load_weights(model, folder / "Lion")
-    results["loaded"] = weights(model)
+    if FSDP_RUNS_ON_CPU:
+        for name in NAMES:
+            results[name] |= {
+                "fsdp": run(name, sharded(mesh), rank),
+                "hybrid": run(name, sharded(replicas), rank),
+                "resumed": resumed(name, mesh, rank, folder),
+                "bfloat16": run(name, sharded(mesh, torch.bfloat16), rank),
+            }
+        for name in SCHEDULE_FREE_NAMES:
+            results[name]["edited"] = edited(name, mesh, rank)
+        model = sharded(mesh)
+        tw.utils.load_weights(model, folder / "Lion")
+        results["loaded"] = weights(model)
     torch.save(results, folder / f"rank{rank}.pt")
     dist.destroy_process_group()
 

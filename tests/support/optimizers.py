@@ -25,6 +25,7 @@ SETTINGS = {
 NAMES = list(SETTINGS)
 MATRIX_NAMES = ["Muon", "SOAP"]
 STACK_NAMES = ["LAMB", "MARS", "Muon", "SOAP"]
+FSDP_RUNS_ON_CPU = hasattr(torch.cpu.Stream, "record_event")
 # Two ranks split them unevenly, and the second leaves one rank with nothing.
 STACK_SHAPES = [(3, 5, 5), (1, 4, 4), (2, 3, 3, 3)]
 SCHEDULE_FREE_NAMES = ["ScheduleFreeAdamW", "ScheduleFreeSGD"]

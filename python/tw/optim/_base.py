@@ -122,13 +122,17 @@ class Optimizer(torch.optim.Optimizer):
     @overload
     def step(self, closure: Callable[[], Any]) -> Any: ...
 
-    # Compiling all of it would specialize on the count of steps. fused=True compiles the rules.
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters that have gradients, which it leaves as they are.
 
         ``closure`` computes the gradients first, and what it returns is returned.
         """
+        return self._uncompiled_step(closure)
+
+    # Compiling all of it would specialize on the count of steps. fused=True compiles the rules.
+    # The decorator is not on step, where torch 2.6's compile would unwrap it and lose self.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def _uncompiled_step(self, closure: Callable[[], Any] | None) -> Any:
         loss = None
         if closure is not None:
             with torch.enable_grad():

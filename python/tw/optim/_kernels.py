@@ -64,6 +64,9 @@ def run(
     kernel: Kernel, rows: Sequence[Row], numbers: Sequence[float], *, foreach: bool, fused: bool
 ) -> Tensor | None:
     """Run the kernel on each row. If it returns sums, return them with a column for each row."""
+    if fused and "residual" in kernel.operands:
+        large = any(row[0].numel() >= _LEAST_TO_COMPILE for row in rows)
+        fused = large and _keeps_rounding(kernel.dtype, rows[0][0].device)
     flat = {
         index: flattened
         for index, row in enumerate(rows)
@@ -119,6 +122,21 @@ def _compiled(kernel: Kernel, device: torch.device) -> Callable[..., Any]:
     return torch.compile(call, dynamic=True, options=_OPTIONS)
 
 
+def _add(param: Tensors, amount: float) -> None:
+    param.add_(amount)
+
+
+@functools.cache
+def _keeps_rounding(dtype: torch.dtype, device: torch.device) -> bool:
+    """Whether compiled code leaves the right residual. Older compilers drop the cast to 16 bits."""
+    param = torch.ones(_LEAST_TO_COMPILE, dtype=dtype, device=device)
+    residual = torch.zeros_like(param, dtype=torch.float32)
+    amount = torch.tensor([2.0**-14], dtype=torch.float64, device=device)
+    kernel = Kernel(_add, ("param", "residual"), ("amount",), dtype, maximize=False)
+    _compiled(kernel, device)([param, residual], amount)
+    return bool((residual == amount).all())
+
+
 def _probe(x: Tensor) -> Tensor:
     return x + 1
 
@@ -130,7 +148,7 @@ def check_compiler(device: torch.device) -> None:
             torch.compile(_probe, options=_OPTIONS)(torch.zeros(2, device=device))
     except Exception as error:
         needs = "a C++ compiler, such as g++," if device.type == "cpu" else "Triton, a C compiler"
-        cause = str(error).strip().partition("\n")[0]
+        cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
         raise CannotStepError(
             f"fused=True needs {needs} and Python's headers. Install them, or leave fused out. "
             f"torch.compile said: {cause}"
