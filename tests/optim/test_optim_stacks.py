@@ -122,6 +122,13 @@ def test_a_module_shows_which_are_stacks(name, way, stacked):
     assert_as_separate(name, optimizer, dims | dict.fromkeys(others.parameters(), 0))
 
 
+def test_a_lazy_convolution_is_known_before_it_has_a_shape(name):
+    torch.manual_seed(0)
+    optimizer = make(name, model := nn.Sequential(nn.LazyConv1d(3, 4), nn.LazyLinear(2)))
+    model(torch.ones(1, 5, 6))
+    assert_as_separate(name, optimizer, dict.fromkeys(model.parameters(), 0))
+
+
 @pytest.mark.newest_torch
 @pytest.mark.parametrize("family", ["mixtral", "gpt_oss"])
 def test_the_experts_of_transformers(family):

@@ -44,6 +44,7 @@ def wider():
     [
         ({"online": MOST, "frozen": OTHERS}, "under frozen, online may each be the model's own"),
         ({"model": FEW, "frozen": OTHERS}, "under frozen, model may each"),
+        ({**MOST, "block": OTHERS}, "under the top level, block may each"),
         ({"ema": MOST, "teacher": OTHERS}, "under ema, teacher may each"),
         ({"model": wider(), "teacher": OTHERS}, "under model don't fit .* under teacher are"),
         ({**wider().state_dict(), "ema": OTHERS}, "under the top level don't fit"),

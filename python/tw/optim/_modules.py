@@ -37,22 +37,18 @@ def _stack_dims(model: nn.Module) -> Iterator[tuple[Tensor, int]]:
         params = dict(_own_parameters(module))
         stacks = set()
         for name, param in params.items():
-            if param.ndim < 3:
-                continue
             if _is_one_tensor(module, name):
                 yield param, 0
-            elif _is_stack(f"{path} {type(module).__name__} {name}", param):
+            elif param.ndim >= 3 and _is_stack(f"{path} {type(module).__name__} {name}", param):
                 stacks.add(param.shape[:-2])
                 yield param, param.ndim - 2
         for name, param in params.items():
-            if is_bias(name) and param.shape[:-1] in stacks:
+            if stacks and is_bias(name) and param.shape[:-1] in stacks:
                 yield param, param.ndim - 1
 
 
 def _own_parameters(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    for name, param in module.named_parameters(recurse=False):
-        if not nn.parameter.is_lazy(param):
-            yield name, param
+    yield from module.named_parameters(recurse=False)
     if nn.utils.parametrize.is_parametrized(module):
         for name, originals in module.get_submodule("parametrizations").named_children():
             for original, param in originals.named_parameters(recurse=False):

@@ -54,7 +54,7 @@ class StackOptimizer(Optimizer):
                 self._declared[param] = 0
             elif param in shown:
                 self._declared[param] = shown[param]
-            elif stacked and not torch.nn.parameter.is_lazy(param):
+            elif stacked:
                 self._declared[param] = max(0, param.ndim - 2)
 
     def _stacking_matters(self, param: Tensor, group: Group) -> bool:

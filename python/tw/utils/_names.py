@@ -200,7 +200,9 @@ def _best_of(matches: list[Match]) -> Match:
         if merit(other) == merit(best):
             return True
         if _is_container(best.file_prefix):
-            return len(other.fitting) > 2 * len(best.fitting)
+            # A model that is one part of the file may share names with the level around it.
+            is_inside = other.file_prefix[: len(best.file_prefix)] == best.file_prefix
+            return len(other.fitting) > (1 if is_inside else 2) * len(best.fitting)
         # Nothing says which of two unusual keys holds the model itself.
         return 2 * len(other.fitting) > len(best.fitting) and other.place != best.place
 
