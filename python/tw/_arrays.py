@@ -193,18 +193,18 @@ def _numpy_type(dtype: DType) -> Any:
     return getattr(ml_dtypes, dtype)
 
 
-def to_numpy(handle: Handle) -> NDArray[Any]:
+def to_numpy(handle: Handle, *, raw: bool = False) -> NDArray[Any]:
+    """With ``raw``, the array shows the elements' bits as unsigned integers."""
     import numpy
 
     data = address(view(handle).data)
     if handle._device[0] != lib.TW_DEVICE_CPU:
         raise UnsupportedError("NumPy can't use a tensor on a GPU; copy it first, with cpu()")
     dtype = BY_CODE[handle._dtype_code]
+    kind = numpy.dtype(f"u{dtype.itemsize}") if raw else _numpy_type(dtype)
     if 0 in handle.shape:
-        return numpy.empty(handle.shape, _numpy_type(dtype))
-    array: NDArray[Any] = numpy.asarray(_Memory(handle, data, dtype.itemsize)).view(
-        _numpy_type(dtype)
-    )
+        return numpy.empty(handle.shape, kind)
+    array: NDArray[Any] = numpy.asarray(_Memory(handle, data, dtype.itemsize)).view(kind)
     return array
 
 
@@ -218,8 +218,9 @@ def to_torch(handle: Handle) -> torch.Tensor:
     import torch
 
     dtype = BY_CODE[handle._dtype_code]
-    if _is_raw(dtype):
-        return torch.from_numpy(to_numpy(handle)).view(getattr(torch, dtype))
+    # DLPack has float8 only in torch's newer releases.
+    if _is_raw(dtype) or (dtype.startswith("float8") and _streams.gpu_of(handle) is None):
+        return torch.from_numpy(to_numpy(handle, raw=True)).view(getattr(torch, dtype))
     if (device := _streams.gpu_of(handle)) is not None:
         _streams.order(device, _streams.DEFAULT, _streams.current_of("torch", device))
     return torch.utils.dlpack.from_dlpack(_glue.to_capsule(handle, False))
