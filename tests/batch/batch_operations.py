@@ -41,7 +41,7 @@ BY_SIZE = [
     x.clamp(min=HW), x.lerp(HW, 0.3), x.addcmul(HW, x), x.addcdiv(x, HW)
     torch.special.expit(x), torch.special.xlog1py(x, HW), torch.frexp(x), x.data, x.type_as(HW)
     torch.view_as_complex(torch.view_as_real(torch.complex(x, x))).imag
-    x.sum((0, 2)), x.mean(dim=[-1, 1]), x.sum(axis=2), x.std(2, False), x.aminmax(dim=2)
+    x.sum((0, 2)), x.mean(dim=[-1, 1]), x.sum(axis=2), x.std(2, False), x.data.aminmax(dim=2)
     x.norm(2, 1), x.norm(dim=-1), torch.linalg.vector_norm(x, dim=2), torch.linalg.matrix_norm(x)
     x.kthvalue(2, 2), x.quantile(0.3, 2), x.quantile(torch.tensor([0.2, 0.7]).double(), dim=3)
     torch.trapezoid(x), torch.diff(x), torch.cumulative_trapezoid(x), x.topk(2), x.renorm(2, 0, 1)

@@ -1,8 +1,9 @@
-"""The rules by which results differ from torch's. Expected values are from plain torch."""
+"""Lining up, all pairs, reductions and the paths of marks. Expected values are plain torch's."""
 
 import itertools
 import operator
 import random
+import re
 import threading
 
 import numpy as np
@@ -26,7 +27,7 @@ def test_the_first_example():
     bt.manual_seed(0)
     t = bt.randn([3000], 400, requires_grad=True)
     layer = bt.nn.Linear(400, 400)
-    layer(t).sum().sum().backward()
+    layer(t).sum().backward()
     assert t.is_leaf
     assert_close(t.grad.plain(), layer.weight.detach().sum(0).expand(3000, 400))
     assert repr(t.grad).startswith("Tensor([[")
@@ -68,17 +69,95 @@ def random_tensor(marks, size):
     return bt.rand(*[{"b": [size], "c": {size}, ".": size}[mark] for mark in marks])
 
 
-@pytest.mark.parametrize("size", [1, 3])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 @pytest.mark.parametrize(("high", "low", "view"), ALIGNMENTS)
-def test_marks_decide_though_all_sizes_are_equal(high, low, view, spelling, size):
+def test_marks_decide_though_all_sizes_are_equal(high, low, view, spelling):
     ours, torchs = SPELLINGS[spelling]
-    a, b = random_tensor(high, size), random_tensor(low, size)
+    a, b = random_tensor(high, 3), random_tensor(low, 3)
     expected = torchs(a.plain(), eval(view, {"b": b.plain()}))
     for other in [b] if low.strip(".") else [b, b.plain()]:
         result = ours(a, other)
         assert_close(result.plain(), expected)
         assert written(result) == written(a)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3, 4, 5])
+def test_lining_up_holds_at_any_batch_size(batch):
+    x, table = bt.rand(3, [batch], 4), torch.rand(3, 4)
+    images, w, c = bt.rand([batch], {2}, 3, 4), bt.rand([batch]), bt.rand({2})
+    square, mask = bt.rand([batch], {2}, 2, 2), bt.rand([batch], 3, 4)
+    for result, expected, like in [
+        (x + table, x.plain() + table[:, None], x),
+        (x + bt.arange(12).view(3, 4), x.plain() + torch.arange(12).view(3, 1, 4), x),
+        (images * w, images.plain() * w.plain().view(-1, 1, 1, 1), images),
+        (images * mask, images.plain() * mask.plain()[:, None], images),
+        (square * c, square.plain() * c.plain().view(-1, 1, 1), square),
+        (square.flatten(2) * w, square.plain().flatten(2) * w.plain()[:, None, None], None),
+        (square.view(batch, 2, 4) * w, square.plain().flatten(2) * w.plain()[:, None, None], None),
+        (F.linear(x[0], torch.eye(4)) * w, x.plain()[0] * w.plain()[:, None], x[0]),
+    ]:
+        assert_close(result.plain(), expected)
+        assert like is None or written(result) == written(like)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3, 4])
+@pytest.mark.parametrize("channel", [None, 1])
+@pytest.mark.parametrize(
+    "code",
+    """(a * k).sum() / k.sum(); (a - a.mean()) / a.std(); a.max() - a.argmin() + a.norm()
+    a[:, None] - a; a - a[:, None]; a[:, :, None] - a.T; w[:, None] == w; w.view(-1, 1) == w
+    a.sum(1, keepdim=True) + a.sum(1); w[:, None, None] - w; torch.where(w[:, None] > w, w, 0)
+    a @ a.T / w[:, None] / w; torch.cdist(a, k) * w.view(-1, 1) * w; (w[:, None] - w) * w
+    a.T @ a / a.sum(0)[:, None] / a.sum(0); torch.eye(len(w)) * w[:, None] * w
+    a[:, None].expand(-1, len(a), -1) - a; a.unsqueeze(1).repeat(1, len(a), 1) - a
+    torch.stack([(a - row).sum(1) for row in a], 1) * w; w.diag() * w[:, None] * w
+    torch.cat([(a - row).sum(1, keepdim=True) for row in a], 1) * w
+    a.T * a.new_ones(len(a)).cumsum(0); (a.sum(1, keepdim=True) + a.sum(1)) * w[:, None] * w
+    a.repeat(1, len(a)).view(len(a), -1, 3) - a; k[:, torch.arange(len(k)) % 3] * w
+    a[None] + torch.arange(3.0 * len(a)).view(-1, 3); a.T * a.flatten().view(-1, 3)[:, 0]
+    (a @ a.T).masked_fill(w[:, None] > w, 0) / w; a[:, None] - a.mean(0, keepdim=True)""".replace(
+        "\n   ", ";"
+    ).split("; "),
+)
+def test_code_for_plain_tensors_gets_torchs_value(code, channel, batch):
+    torch.manual_seed(0)
+    a, k, w = bt.rand([batch], 3), bt.rand([batch], 3), bt.rand([batch])
+    marked = {"a": a.with_channel_dim(channel), "k": k, "w": w}
+    plain = {name: tensor.plain() for name, tensor in marked.items()}
+    result, expected = (eval(code, {"torch": torch, **names}) for names in (marked, plain))
+    assert_close(result.plain(), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 4])
+def test_a_plain_operand_may_run_along_the_batch(batch):
+    x, w = bt.rand(3, [batch]), torch.rand(batch)
+    assert_close((x * w).plain(), x.plain() * w)
+    x[:] = w
+    assert_close(x.plain(), w.expand(3, -1))
+
+
+@pytest.mark.parametrize(
+    ("high", "low", "each"),
+    [
+        (([4], {2}, 1, 1), ([4],), "b[:, None, None, None]"),
+        (([4], 3, 1), ([4],), "b[:, None, None]"),
+        (([4], {1}, 5, 6), ([4], 5, 6), "b[:, None]"),
+        (([4], {2}, 1, 1), ({2},), "b[:, None, None]"),
+        (([1], {2}, 1, 1), ([1], {2}), "b[:, :, None, None]"),
+    ],
+    ids=str,
+)
+def test_an_open_meaning_raises_and_says_how_to_write_each(high, low, each):
+    a, b = bt.rand(*high), bt.rand(*low)
+    with pytest.raises(bt.ShapeError, match="all pairs") as caught:
+        b * a
+    for_each, for_pairs = re.findall(r"write (b\S+\)|b\[.*\])", str(caught.value))
+    lined_up = a.plain() * eval(each, {"b": b.plain()})
+    assert_close((a * eval(for_each)).plain(), lined_up)
+    assert_close((a * eval(for_pairs)).plain(), a.plain() * b.plain())
+    assert_close(a.clone().mul_(b).plain(), lined_up)
+    with bt.rules_off():
+        assert_close((a * b).plain(), a.plain() * b.plain())
 
 
 def test_gradients_pass_through_alignment():
@@ -127,34 +206,34 @@ def test_operands_are_left_as_they_were():
 
 REDUCTIONS = """sum() mean() max() min() amax() prod() std() var(False) var(correction=0) median()
 argmax() argmin() norm() norm(1) norm('nuc') nansum() nanmean() nanmedian() count_nonzero()
-quantile(0.3) gt(0.1).all() gt(0.9).any() sum(dtype=torch.float64) sum(dim=None) aminmax()[1]"""
+quantile(0.3) gt(0.1).all() gt(0.9).any() sum(dtype=torch.float64) gt(0.5).aminmax()[1]"""
 
 
 @pytest.mark.parametrize("shape", [([4], {3}, 5), (3, [3], 3), (2, 3, [1])], ids=str)
 @pytest.mark.parametrize("call", REDUCTIONS.split())
-def test_reduction_methods_keep_the_batch(call, shape):
+def test_reducing_each_sample(call, shape):
     x = bt.rand(*shape, requires_grad=True)
     plain = x.detach().plain().requires_grad_()
     reduce = eval(f"lambda x: x.{call}")
-    result = reduce(x)
+    if "nuc" not in call:
+        assert_close(reduce(x).plain(), reduce(plain))
+    result = eval(re.sub(r"\.(?!gt)(?=\w+\()", ".per_sample.", f"x.{call}"))
     expected = torch.stack([reduce(sample) for sample in plain.unbind(x.batch_dimension)])
     assert_close(result.plain(), expected)
     assert result.batch_dimension == 0
-    if "nuc" not in call:
-        assert reduce(x.flatten().with_batch_dim(0)).dim() == 0
     if expected.requires_grad:
         assert_close(
             *[torch.autograd.grad(y.sum(), v) for y, v in ((result, x), (expected, plain))]
         )
 
 
-@pytest.mark.parametrize("ask", [bool, int, float, torch.Tensor.item])
-@pytest.mark.parametrize("rows", [[[1, 1], [1, 0]], [[0, 0], [0, 1]], [[1], [1]], [[0], [0]]])
-def test_a_condition_is_of_the_whole_batch(rows, ask):
-    x, plain = bt.batch_tensor(rows), torch.tensor(rows)
-    assert (ask(x.all()), ask(x.any())) == (ask(plain.all()), ask(plain.any()))
-    with pytest.raises((RuntimeError, ValueError), match=r"write torch\.sum\(x\)"):
-        ask(x.sum())
+def test_reducing_samples_that_are_scalars_or_missing():
+    assert bt.arange([3]).per_sample.sum().tolist() == [0, 1, 2]
+    assert written(bt.rand([0], 3).per_sample.mean()) == "([0])"
+    with pytest.raises(bt.ShapeError, match="no batch dimension"):
+        bt.rand(3).per_sample.sum()
+    with pytest.raises(TypeError, match=r"write x\.std\(dim\)"):
+        bt.rand([3], 2).per_sample.std(1)
 
 
 def test_the_result_of_an_unknown_operation_is_no_view():
@@ -167,8 +246,8 @@ def test_the_result_of_an_unknown_operation_is_no_view():
 
 def test_keepdim():
     x = bt.rand(3, [2], {4})
-    assert_close(x.mean(dim=None, keepdim=True).plain(), x.plain().mean((0, 2), keepdim=True))
-    assert written(x.argmax(keepdim=True)) == "(1, [2], {1})"
+    assert_close(x.per_sample.mean(keepdim=True).plain(), x.plain().mean((0, 2), keepdim=True))
+    assert written(x.per_sample.argmax(keepdim=True)) == "(1, [2], {1})"
     assert written(x.sum("batch", keepdim=True)) == "(3, [1], {4})"
 
 
@@ -187,22 +266,30 @@ def test_dimensions_by_name(call):
     assert_close(by_name, eval(call.format(b=1, c=2), names))
 
 
+def test_space_names_all_unmarked_dimensions():
+    x = bt.rand(2, [3], {4}, 5)
+    assert_close(x.mean("space"), x.mean((0, 3)))
+    assert_close(bt.amax(x, ("channel", "space")), x.amax((0, 2, 3)))
+    assert_close(x[0].softmax("space"), x[0].softmax(2))
+    with pytest.raises(bt.ShapeError, match="no space dimension"):
+        x[0, ..., 0].sum("space")
+
+
 def test_a_missing_name():
     with pytest.raises(bt.ShapeError, match=r"Size\(\[2\], 3\) has no channel dimension"):
         bt.rand([2], 3).sum("channel")
 
 
 def test_rules_off():
-    x, seen = bt.rand([3], 3), []
+    x, w, seen = bt.ones([3], 3), bt.arange([3]), []
     with bt.rules_off():
-        assert_close(x.sum().plain(), x.plain().sum())
-        assert_close((x[:, None] - x).plain(), x.plain()[:, None] - x.plain())
-        thread = threading.Thread(target=lambda: seen.append(written(x.sum())))
+        assert (x * w)[0].tolist() == [0, 1, 2]
+        thread = threading.Thread(target=lambda: seen.append((x * w)[0].tolist()))
         thread.start()
         thread.join()
     with pytest.raises(KeyError), bt.rules_off():
         raise KeyError
-    assert seen == [written(x.sum())] == ["([3])"]
+    assert seen == [(x * w)[0].tolist()] == [[0, 0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -278,5 +365,5 @@ def test_each_name_in_the_table_is_torchs_and_has_one_rule():
     for rule, names in TABLE:
         for name in names.split():
             found = [getattr(owner, variant) for owner, variant in variants(name)]
-            assert found, name
+            assert found or name == "F.linear_cross_entropy", name  # which is new in torch 2.13
             assert all(rules.setdefault(function, rule) is rule for function in found), name

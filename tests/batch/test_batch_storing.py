@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,9 @@ def test_marks_survive(copied, requires_grad):
     assert (y.requires_grad, y.is_leaf) == (requires_grad, True)
     assert repr(copied(x.shape)) == repr(x.shape)
     assert isinstance(copied(torch.nn.Parameter(x)), torch.nn.Parameter)
+    if requires_grad:
+        y.sum().backward()
+        assert (y.grad.batch_dimension, y.grad.sum()) == (1, 24)
 
 
 def test_deepcopy_keeps_sharing_and_gradients():
@@ -68,6 +72,33 @@ def test_libtw_reads_and_writes_them(save, container, tmp_path):
     assert_close(torch.load(tmp_path / "again.pt")["x"], x.plain())
 
 
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_libtw_loads_them_without_a_warning(save, requires_grad):
+    x = bt.rand([3], 4, requires_grad=requires_grad)
+    with warnings.catch_warnings(action="error"):
+        loaded = tw.load(save({"x": x}), framework="torch")["x"]
+        tw.load(save({"x": bt.rand(3, requires_grad=requires_grad)}))
+    assert_close(loaded, x.plain())
+    assert (loaded.requires_grad, loaded.batch_dimension) == (requires_grad, 0)
+
+
+@pytest.mark.pure
+def test_what_the_release_stored_opens_whole():
+    loaded = torch.load(STORED.with_name("marked_leaf.pt"))
+    x, parameter = loaded["x"], loaded["parameter"]
+    assert (repr(x.shape), x.tolist()) == ("tw.batch.Size([2], {3})", [[0, 1, 2], [3, 4, 5]])
+    assert (x.requires_grad, x.is_leaf, x.space) == (True, True, "MNI")
+    assert isinstance(parameter, torch.nn.Parameter)
+    assert (parameter.requires_grad, parameter.channel_dimension) == (True, 0)
+
+
+@pytest.mark.pure
+def test_a_copied_matrix_of_pairs_broadcasts_as_before(copied):
+    w = bt.rand([3])
+    pairs = (w[:, None] - w) * w[:, None]
+    assert_close((copied(pairs) * w).plain(), pairs.plain() * w.plain())
+
+
 def test_products_take_them():
     x, weight = bt.rand([3], 4), bt.rand(5, 4)
     expected = x.plain() @ weight.plain().T
@@ -82,7 +113,7 @@ def test_loading_batches(workers):
     samples = [{"image": bt.full(({3}, 2), i), "label": i, "name": str(i)} for i in range(4)]
     *_, batch = DataLoader(samples, 2, num_workers=workers, collate_fn=bt.collate)
     assert repr(batch["image"].shape) == "tw.batch.Size([2], {3}, 2)"
-    assert batch["image"].max().tolist() == batch["label"].tolist() == [2, 3]
+    assert batch["image"].per_sample.max().tolist() == batch["label"].tolist() == [2, 3]
     assert (batch["label"].batch_dimension, batch["name"]) == (0, ["2", "3"])
     *_, batch = DataLoader(samples, 2, num_workers=workers)
     assert repr(batch["image"].shape) == "tw.batch.Size(2, {3}, 2)"

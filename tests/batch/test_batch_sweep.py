@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from batch_operations import BY_SIZE
+from torch.nn import functional as F
 from torch.utils._pytree import tree_leaves
 
 import tw.batch as bt
@@ -30,7 +31,7 @@ def evaluate(expression, sizes, marked):
             operand.batch_dimension = letters.index("B") if "B" in letters else None
             operand.channel_dimension = letters.index("C") if "C" in letters else None
         operands[name] = operand.requires_grad_()
-    names = {"torch": torch, "F": torch.nn.functional, "np": np, **sizes, **operands}
+    names = {"torch": torch, "F": F, "np": np, **sizes, **operands}
     results = tree_leaves(eval(expression, names))
     tracked = [result for result in results if result.requires_grad]
     if tracked:
@@ -58,6 +59,8 @@ def assert_same(actual, expected):
 @pytest.mark.parametrize("sizes", SIZES)
 @pytest.mark.parametrize("expression", EXPRESSIONS)
 def test_operation(expression, sizes):
+    if "linear_cross_entropy" in expression and not hasattr(F, "linear_cross_entropy"):
+        pytest.skip("this torch has no linear_cross_entropy")
     results, operands = evaluate(expression, SIZES[sizes], marked=True)
     expected, plain_operands = evaluate(expression, SIZES[sizes], marked=False)
     for result, value in zip(results, expected, strict=True):

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import tw.batch as bt
+from tw.batch._compiling import IS_TRACEABLE
 
 pytestmark = pytest.mark.pure
 
@@ -30,7 +31,7 @@ def test_training(name, autocast):
 @pytest.mark.parametrize(("name", "backend"), [("cnn", "inductor"), ("transformer", "aot_eager")])
 def test_compiled_training(name, backend):
     torch.compiler.reset()
-    compiled = train(name, True, torch.compile(backend=backend, fullgraph=True))
+    compiled = train(name, True, torch.compile(backend=backend, fullgraph=IS_TRACEABLE))
     assert_close(compiled, train(name, False), rtol=1e-4, atol=1e-4)
 
 
@@ -50,13 +51,18 @@ def test_distributed_training(tmp_path):
 
 
 def with_the_rules(x):
-    y = 2 / x.T * x.plain()[0] - x.mean() ** 2
-    y[0] = x.max()
+    y = 2 / x.T * x.plain()[0] - x.per_sample.mean() ** 2
+    y[0] = x.per_sample.max()
     z = x + bt.ones(x.shape[:1])
     z.batch_dimension = None
     with bt.rules_off():
-        total = x.sum()
-    return y.softmax("channel"), z.sum(), z, x.flatten().view(x.shape), total
+        total = x * x.sum("channel")
+    return y.softmax("channel"), z.sum(), z, x.flatten().view(x.shape), total, x[:, None] - x
+
+
+def with_batorchs_names(x):
+    y = x.duplicate(x.n_batch, 2) * x.n_space_dim
+    return y.mergedims("channel", 2), y.mean("space"), x.sum("channel").unsqueeze_to(y) * y
 
 
 def with_graph_breaks(x):
@@ -67,7 +73,7 @@ def with_graph_breaks(x):
 
 def with_regions(x):
     def scaled(x, by, power):
-        return (x * by.mean()) ** power
+        return (x * by.per_sample.mean()) ** power
 
     y = checkpoint(scaled, x, by=x + 1, power=2, use_reentrant=False)
     return y, y.mean()
@@ -77,7 +83,7 @@ def with_writes(x):
     y, z, w = x * 1, x.T * 1, x.plain()[0]
     y += x
     z.mul_(w)
-    z -= x.mean()
+    z -= x.per_sample.mean()
     y **= x
     y.index_add_(0, torch.arange(3), x)
     return y.sum(), z.sum(), (x * 1).copy_(y).mean(), y.relu_().max(), y, z
@@ -90,18 +96,26 @@ def with_operators_in_python(x):
 
 @pytest.mark.parametrize(
     "function",
-    [with_the_rules, with_graph_breaks, with_regions, with_writes, with_operators_in_python],
+    [
+        with_the_rules,
+        with_batorchs_names,
+        with_graph_breaks,
+        with_regions,
+        with_writes,
+        with_operators_in_python,
+    ],
 )
 def test_compiled_code_follows_the_rules(function):
     torch.compiler.reset()
     whole = function not in (with_graph_breaks, with_regions)
-    compiled = torch.compile(function, backend="aot_eager", fullgraph=whole)
+    compiled = torch.compile(function, backend="aot_eager", fullgraph=whole and IS_TRACEABLE)
     for x in bt.rand([3], {3}), bt.rand({3}, [3]):
         for result, expected in zip(compiled(x), function(x), strict=True):
             assert_close(result, expected)
             assert repr(result.shape) == repr(expected.shape)
 
 
+@pytest.mark.newest_torch
 def test_a_nested_region_refuses_marks():
     region = torch.compiler.nested_compile_region(lambda x: x - x.mean())
     with pytest.raises(RuntimeError, match=r"pass it x\.plain\(\)"):
@@ -109,19 +123,20 @@ def test_a_nested_region_refuses_marks():
 
 
 def test_a_compiled_plain_tensor_follows_no_rule():
-    assert torch.compile(lambda x: x.plain().sum(), backend="eager")(bt.ones([2], 3)).item() == 6
+    scale = torch.compile(lambda x: x.plain() * torch.arange(2), backend="eager")
+    assert scale(bt.ones(2, [2])).tolist() == [[0, 1], [0, 1]]
 
 
 def test_compiled_code_notices_the_switch():
-    total, x = torch.compile(lambda x: x.sum(), backend="eager"), bt.ones([2], 3)
+    scale, x = torch.compile(lambda x: x * torch.arange(2), backend="eager"), bt.ones(2, [2])
 
     def both():
-        before = total(x).tolist()
+        before = scale(x)[0].tolist()
         with bt.rules_off():
-            return before, total(x).tolist()
+            return before, scale(x)[0].tolist()
 
     with ThreadPoolExecutor(1) as pool:  # a thread that has yet to touch the switch
-        assert pool.submit(both).result() == ([3, 3], 6)
+        assert pool.submit(both).result() == ([0, 0], [0, 1])
 
 
 @pytest.mark.parametrize("wrap", [lambda f: f, torch.compile(backend="aot_eager")])
@@ -129,8 +144,8 @@ def test_compiled_code_notices_the_switch():
 def test_the_rules_hold_when_a_checkpoint_is_recomputed(reentrant, wrap):
     x = bt.rand([3], 3, requires_grad=True)
     plain = x.detach().plain().requires_grad_()
-    run = wrap(lambda x: checkpoint(lambda x: (x * x.mean()).sin(), x, use_reentrant=reentrant))
-    run(x).sum().sum().backward()
+    run = wrap(lambda x: checkpoint(lambda x: (x * x.mean(1)).sin(), x, use_reentrant=reentrant))
+    run(x).sum().backward()
     (plain * plain.mean(1, keepdim=True)).sin().sum().backward()
     assert_close(x.grad.plain(), plain.grad)
 
@@ -139,7 +154,7 @@ def test_gradients_have_marks():
     x, seen, given = bt.rand(3, [2], requires_grad=True), [], torch.ones(3, 2)
     y = x * 2
     y.retain_grad()
-    y.register_hook(lambda gradient: seen.append(gradient.sum()))
+    y.register_hook(lambda gradient: seen.append(gradient.per_sample.sum()))
     y.backward(given)
     assert seen[0].tolist() == [3, 3]
     (first,) = torch.autograd.grad(torch.sum(x**2), x, create_graph=True)
@@ -158,7 +173,7 @@ def test_arguments_that_torch_does_not_pass_on():
     def loss(x):
         return nn.functional.l1_loss(x, 1 - x, weight=weight)
 
-    for function in loss, torch.compile(loss, backend="eager", fullgraph=True):
+    for function in loss, torch.compile(loss, backend="eager", fullgraph=IS_TRACEABLE):
         assert_close(function(x).plain(), loss(x.plain()))
     with pytest.warns(UserWarning, match="deprecated"):
         torch.chain_matmul(x, weight, out=out)

@@ -1,9 +1,9 @@
 """Rules for gradients, which have the marks of what they are gradients of, and for properties."""
 
+from types import FunctionType
 from typing import Any
 
 import torch
-from torch.overrides import redispatch_function
 
 from tw.batch._marks import NONE, overlay
 from tw.batch._rules import Rule
@@ -28,11 +28,21 @@ def _like(gradient: Any, marks: str) -> Any:
         return alias(gradient, marks.rjust(gradient.dim(), NONE))
 
 
+_NO_DISPATCH = dict.fromkeys(("has_torch_function", "has_torch_function_unary"), lambda _: False)
+
+
 class Backward(Rule):
-    """Hooks and checkpointed code run within the call, so the rules must stay on during it."""
+    """Hooks and checkpointed code run within the call, so the rules must stay on during it.
+
+    A copy of torch's function is called, which doesn't hand the call back to this class.
+    ``torch.overrides.redispatch_function`` does the same, but only from torch 2.13 on.
+    """
 
     def apply(self, func: Function, args: Args, kwargs: Kwargs) -> Any:
-        return redispatch_function(func, (Tensor,), tuple(args), kwargs)  # type: ignore[no-untyped-call]
+        names = {**func.__globals__, **_NO_DISPATCH}
+        copy = FunctionType(func.__code__, names, None, func.__defaults__, func.__closure__)
+        copy.__kwdefaults__ = func.__kwdefaults__
+        return copy(*args, **kwargs)
 
 
 class Gradients(Backward):

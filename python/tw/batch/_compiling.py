@@ -4,7 +4,8 @@ Nothing here imports the compiler, which takes seconds.
 """
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from functools import wraps
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch._C._dynamo import eval_frame
@@ -20,11 +21,37 @@ def at_trace_time(function: F) -> F:
     return function
 
 
-def entry_point(function: F) -> F:
-    """It is traced as part of a user's function, but after a graph break it just runs."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
+# The tracers of earlier releases fail in the rules, so there a marked operation breaks the graph.
+IS_TRACEABLE = torch.__version__ >= "2.13"
+
+
+def _never_compile(function: F) -> F:
+    """After a graph break, keep the compiler from taking the function as a frame of its own."""
+    if hasattr(eval_frame, "skip_code"):  # torch 2.6
+        eval_frame.skip_code(function.__code__)
+    else:
+        skip = eval_frame._FrameAction.SKIP
+        strategy = eval_frame._FrameExecStrategy(skip, skip)
+        eval_frame.set_code_exec_strategy(function.__code__, strategy)
     return function
+
+
+def entry_point(function: F) -> F:
+    """The function is traced as part of a user's function, but after a graph break it just runs."""
+    if IS_TRACEABLE:
+        return _never_compile(function)
+
+    @wraps(function)
+    def untraced(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():
+            torch._dynamo.graph_break()
+        compiler = eval_frame.set_eval_frame(None)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            eval_frame.set_eval_frame(compiler)
+
+    return cast(F, _never_compile(untraced))
 
 
 class ByFunction(Generic[V]):
@@ -58,7 +85,8 @@ def _allow_subclass_inputs() -> None:
     """
     import torch._functorch.config as config
 
-    config.check_custom_op_aliasing = False
+    if hasattr(config, "check_custom_op_aliasing"):
+        config.check_custom_op_aliasing = False
 
 
 # These methods are written in Python, and the tracer fails in them for any subclass.

@@ -1,4 +1,4 @@
-"""Lining up the operands of elementwise operations, by their ranks and marks alone."""
+"""The rules that line up the operands of elementwise operations and of assignment."""
 
 from functools import lru_cache
 from typing import Any
@@ -6,45 +6,17 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
+from tw.batch._alignment import Shape, Slots, by_marks, check, from_the_right, plan
+from tw.batch._formulas import reduced
 from tw.batch._indexing import index_marks
-from tw.batch._marks import BATCH, CHANNEL, NONE, ShapeError, merge
-from tw.batch._rules import Rule, attach, switch
-from tw.batch._size import marked_size
-from tw.batch._tensor import Args, Function, Kwargs, Unwatched, marks_of, shape_of
+from tw.batch._rules import Follow, Rule, attach, switch
+from tw.batch._tensor import Args, Function, Kwargs, Unwatched, marks_of
 
-# For each dimension of an operand, the dimension of the result that it runs along.
-Slots = tuple[int, ...]
+_remembered_plan = lru_cache(maxsize=4096)(plan)
 
 
-def _from_the_right(marks: str, rank: int) -> Slots:
-    return tuple(range(rank - len(marks), rank))
-
-
-def _slots(marks: str, frame: str) -> Slots:
-    """Place an operand among ones of higher rank, which together have the marks ``frame``."""
-    met = [frame.index(mark) for mark in (BATCH, CHANNEL) if mark in marks and mark in frame]
-    free = [dim for dim, mark in enumerate(frame) if dim not in met and mark != BATCH]
-    free = free[len(free) - (len(marks) - len(met)) :]
-    return tuple([frame.index(m) if m != NONE and m in frame else free.pop(0) for m in marks])
-
-
-def _plan(operands: tuple[str, ...], by_marks: bool) -> tuple[str, list[Slots] | None]:
-    """The result's marks, and each operand's slots unless all are those that torch would give."""
-    rank = max([len(marks) for marks in operands])
-    usual = [_from_the_right(marks, rank) for marks in operands]
-    slots, spread, frame = list(usual), [], NONE * rank
-    for length in range(rank, 0, -1):
-        for i, marks in enumerate(operands):
-            if len(marks) == length:
-                if by_marks:
-                    slots[i] = _slots(marks, frame)
-                placed = [marks[slots[i].index(d)] if d in slots[i] else NONE for d in range(rank)]
-                spread.append("".join(placed))
-        frame = merge(*spread)
-    return frame, None if slots == usual else slots
-
-
-_remembered_plan = lru_cache(maxsize=4096)(_plan)
+def _shape(tensor: torch.Tensor, marks: str) -> Shape:
+    return marks, (1,) * len(marks) if tensor.is_nested else tuple(tensor.shape)
 
 
 def _move(tensor: torch.Tensor, slots: Slots, rank: int) -> torch.Tensor:
@@ -58,24 +30,6 @@ def _move(tensor: torch.Tensor, slots: Slots, rank: int) -> torch.Tensor:
         if dim not in slots:
             tensor = tensor.unsqueeze(dim - ordered[0])
     return tensor
-
-
-def _check(shapes: list[Any], slots: list[Slots] | None, in_place: bool) -> None:
-    """Raise if it was the shapes that torch refused."""
-    rank = max(len(shape) for shape in shapes)
-    slots = slots or [_from_the_right(shape._marks, rank) for shape in shapes]
-    listed = ", ".join(map(str, shapes[:-1])) + f" and {shapes[-1]}"
-    for dim in range(rank):
-        sizes = [
-            shape[own.index(dim)] if dim in own else 1
-            for shape, own in zip(shapes, slots, strict=True)
-        ]
-        wide = [size for size in sizes if size != 1]
-        other = next((size for size in wide if size != wide[0]), None)
-        if other is not None:
-            raise ShapeError(f"can't line up {listed}: {wide[0]} meets {other}") from None
-        if in_place and (dim not in slots[0] or (wide and sizes[0] == 1)):
-            raise ShapeError(f"can't line up {listed} in place: the first would grow") from None
 
 
 class Elementwise(Rule):
@@ -94,15 +48,18 @@ class Elementwise(Rule):
                 if isinstance(value, torch.Tensor):
                     operands.append(value)
                     keys.append(marks_of(value))
-            plan = _plan if is_dynamo_compiling() else _remembered_plan
-            marks, slots = plan(tuple(keys) or ("",), switch.on)
-            if slots is not None:
-                args, kwargs = self._line_up(args, kwargs, slots, len(marks), in_place)
+            marks, slots = keys[0] if keys else "", None
+            if keys.count(marks) != len(keys):
+                shapes = tuple([_shape(operand, keys[i]) for i, operand in enumerate(operands)])
+                planner = plan if is_dynamo_compiling() else _remembered_plan
+                marks, slots = planner(shapes, switch.on, in_place)
+                if slots is not None:
+                    args, kwargs = self._line_up(args, kwargs, slots, len(marks), in_place)
             try:
                 result = func(*args, **kwargs)
             except RuntimeError:
                 if len(operands) > 1 and not any(operand.is_nested for operand in operands):
-                    _check([shape_of(operand) for operand in operands], slots, in_place)
+                    check(list(map(_shape, operands, keys)), slots, in_place)
                 raise
             if not isinstance(result, torch.Tensor):
                 return result
@@ -127,6 +84,20 @@ class Elementwise(Rule):
         }
 
 
+class Extreme(Follow):
+    """``max`` and ``min``, which are reductions unless they are given two tensors."""
+
+    pairwise = Elementwise()
+
+    def __init__(self) -> None:
+        super().__init__(reduced, "input dim")
+
+    def apply(self, func: Function, args: Args, kwargs: Kwargs) -> Any:
+        if "other" in kwargs or "x2" in kwargs or (args[1:] and isinstance(args[1], torch.Tensor)):
+            return self.pairwise.apply(func, args, kwargs)
+        return super().apply(func, args, kwargs)
+
+
 class Assign(Rule):
     """``x[index] = value`` lines the value up with ``x[index]``, as ``copy_`` would."""
 
@@ -135,12 +106,16 @@ class Assign(Rule):
         with Unwatched():
             if not isinstance(value, torch.Tensor) or value.dim() == 0:
                 return func(target, index, value)
-            frame = index_marks(marks_of(target), index)
-            if value.dim() > len(frame):  # torch drops leading ones
+            frame, marks = index_marks(marks_of(target), index), marks_of(value)
+            if len(marks) > len(frame):  # torch drops leading dimensions of size 1
                 return func(target, index, value)
-            _, slots = _plan((frame, marks_of(value)), switch.on)
+            slots, rank = None, len(frame)
+            if len(marks) < rank and by_marks(marks, frame) != from_the_right(marks, rank):
+                _, slots = plan(
+                    (_shape(target[index], frame), _shape(value, marks)), switch.on, True
+                )
             try:
-                return func(target, index, _move(value, slots[1] if slots else (), len(frame)))
+                return func(target, index, _move(value, slots[1] if slots else (), rank))
             except RuntimeError:
-                _check([marked_size(target[index].shape, frame), shape_of(value)], slots, True)
+                check((_shape(target[index], frame), _shape(value, marks)), slots, True)
                 raise

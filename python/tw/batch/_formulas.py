@@ -7,10 +7,25 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from tw.batch._alignment import plan
 from tw.batch._indexing import index_marks
-from tw.batch._marks import BATCH, CHANNEL, NONE, insert, merge, overlay, put, remove
+from tw.batch._marks import (
+    BATCH,
+    CHANNEL,
+    LOOSE,
+    NONE,
+    derived,
+    has_marks,
+    insert,
+    is_blank,
+    merge,
+    overlay,
+    put,
+    remove,
+)
 from tw.batch._tensor import marks_of
 
 _FOR_ZERO = 2**31 - 1  # a prime that stands for an empty dimension, which would erase products
@@ -33,7 +48,8 @@ def same_but_last(result: Tensor, input: Tensor, count: int) -> str:
     kept = input.dim() - count
     if kept < 0 or result.shape[:kept] != input.shape[:kept]:  # such as a result not asked for
         return ""
-    return marks_of(input)[:kept].ljust(result.dim(), NONE)
+    marks = marks_of(input)
+    return marks[:kept].ljust(result.dim(), derived(marks[kept:]))
 
 
 def same_first(result: Tensor, input: Tensor, count: int) -> str:
@@ -42,16 +58,38 @@ def same_first(result: Tensor, input: Tensor, count: int) -> str:
 
 def broadcast(result: Tensor, operands: Sequence[Any]) -> str:
     """torch's own broadcasting, from the right."""
-    marks = merge(*[marks_of(item) for item in operands if isinstance(item, Tensor)])
-    return marks.rjust(result.dim(), NONE)
+    shapes = [(marks_of(item), tuple(item.shape)) for item in operands if isinstance(item, Tensor)]
+    if result.dim() < max([len(marks) for marks, _ in shapes]):  # a loss that was reduced
+        return ""
+    return plan(tuple(shapes), False, False)[0].rjust(result.dim(), NONE)
 
 
 def broadcast_pair(result: Tensor, input: Tensor, other: Tensor, *_: Any) -> str:
     return broadcast(result, (input, other))
 
 
+def _grown(marks: str, result: Tensor, input: Tensor, joined: bool = False) -> str:
+    """An unmarked dimension that grew is loose, since the caller may have asked for len(x) copies.
+
+    Joining makes a dimension loose only if it stacks slices of size 1. A channel of size 1 that
+    makes a square matrix with the batch, as in ``x.sum(1, True).expand(n, n)``, is loose too.
+    """
+    if is_blank(marks) or len(marks) > result.dim():
+        return marks.rjust(result.dim(), NONE)
+    marks, new = marks.rjust(result.dim(), NONE), result.shape
+    old = (1,) * (result.dim() - input.dim()) + tuple(input.shape)
+    for dim, mark in enumerate(marks):
+        if mark == NONE:
+            is_loose = (old[dim] == 1 or not joined) and old[dim] != new[dim]
+        else:
+            is_matrix = mark == CHANNEL and marks in (BATCH + CHANNEL, CHANNEL + BATCH)
+            is_loose = is_matrix and old[dim] == 1 and new[dim] != 1 and new[0] == new[1]
+        marks = put(marks, dim, LOOSE) if is_loose else marks
+    return marks
+
+
 def expanded(result: Tensor, input: Tensor) -> str:
-    return broadcast(result, (input,))
+    return _grown(marks_of(input), result, input)
 
 
 def without(marks: str, result: Tensor, dim: Any) -> str:
@@ -80,7 +118,7 @@ def transformed(result: Tensor, input: Tensor, dim: Any) -> str:
     """A Fourier transform's dimensions no longer run along samples or channels."""
     marks = marks_of(input)
     for index in listed(dim):
-        marks = put(marks, index, NONE)
+        marks = put(marks, index, derived(marks[index]))
     return marks
 
 
@@ -91,7 +129,7 @@ def transformed_many(result: Tensor, input: Tensor, sizes: Any, dim: Any) -> str
 
 def along(result: Tensor, input: Tensor, dim: Any) -> str:
     """Without a ``dim``, the input is flattened first."""
-    return "" if dim is None else marks_of(input)
+    return "" if dim is None else expanded(result, input)
 
 
 # Moving ------------------------------------------------------------------------------------------
@@ -145,12 +183,13 @@ def flattened(result: Tensor, input: Tensor, start: int, end: int) -> str:
     marks = marks_of(input)
     if result.dim() >= len(marks):
         return marks
-    return marks[: int(start) % len(marks)] + NONE + marks[int(end) % len(marks) + 1 :]
+    first, stop = int(start) % len(marks), int(end) % len(marks) + 1
+    return marks[:first] + derived(marks[first:stop].replace(CHANNEL, NONE)) + marks[stop:]
 
 
 def unflattened(result: Tensor, input: Tensor, dim: int) -> str:
     marks, added = marks_of(input), result.dim() - input.dim()
-    return put(marks, int(dim), NONE * (added + 1)) if added else marks
+    return put(marks, int(dim), derived(marks[dim]) * (added + 1)) if added else marks
 
 
 def _spans(shape: Sequence[int]) -> list[tuple[int, int]]:
@@ -159,19 +198,30 @@ def _spans(shape: Sequence[int]) -> list[tuple[int, int]]:
     return [(math.prod(sizes[:dim]), size) for dim, size in enumerate(sizes)]
 
 
+def _overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    return first[0] < second[0] * second[1] and second[0] < first[0] * first[1]
+
+
 def reshaped(result: Tensor, input: Tensor) -> str:
     """A dimension lives on where a new one spans the same elements.
 
     Neighbours of size 1 all span the same. They are matched in order if their number is unchanged,
     and a single one is what is left of them all. Otherwise there is no telling which is which.
     """
-    marks, answer = marks_of(input), NONE * result.dim()
-    if marks == NONE * len(marks):
-        return answer
+    marks = marks_of(input)
+    if is_blank(marks):
+        return NONE * result.dim()
     old, new = _spans(input.shape), _spans(result.shape)
     if math.prod([size for _, size in old]) != math.prod([size for _, size in new]):
         # An empty tensor, or a view as a wider or narrower dtype, which changes the last size.
         return put(marks, -1, NONE) if result.dtype != input.dtype else ""
+    # What takes elements from the batch or a loose dimension is loose, and so is a split channel.
+    sources = [
+        old[dim]
+        for dim, mark in enumerate(marks)
+        if mark != NONE and (mark != CHANNEL or len([b for b in new if _overlap(old[dim], b)]) > 1)
+    ]
+    answer = "".join([LOOSE if any(_overlap(a, b) for a in sources) else NONE for b in new])
     for mark in (CHANNEL, BATCH):  # if both are left in one dimension, it is the batch
         if mark in marks:
             dim = marks.index(mark)
@@ -197,16 +247,18 @@ def at_least(result: Tensor, tensors: Sequence[Tensor], rank: int) -> list[str]:
 
 def windowed(result: Tensor, input: Tensor, dim: int) -> str:
     marks = marks_of(input)
-    return marks and put(marks, int(dim), NONE) + NONE
+    return marks and put(marks, int(dim), derived(marks[dim])) + derived(marks[dim])
 
 
 def diagonal(result: Tensor, input: Tensor, first: int, second: int) -> str:
-    return remove(marks_of(input), listed((first, second))) + NONE
+    marks = marks_of(input)
+    return remove(marks, listed((first, second))) + derived(marks[first] + marks[second])
 
 
 def embedded_diagonal(result: Tensor, input: Tensor, first: int, second: int) -> str:
     low, high = sorted([dim % result.dim() for dim in listed((first, second))])
-    return insert(insert(marks_of(input)[:-1], low), high)
+    marks = marks_of(input)
+    return insert(insert(marks[:-1], low, derived(marks[-1])), high, derived(marks[-1]))
 
 
 # Joining and picking -----------------------------------------------------------------------------
@@ -214,19 +266,25 @@ def embedded_diagonal(result: Tensor, input: Tensor, first: int, second: int) ->
 
 def joined(result: Tensor, tensors: Sequence[Tensor], *_: Any) -> str:
     """torch skips empty vectors among tensors of another rank."""
-    return merge(*[marks_of(tensor) for tensor in tensors if tensor.dim() == result.dim()])
+    parts = [tensor for tensor in tensors if tensor.dim() == result.dim()]
+    if not parts:
+        return ""
+    return _grown(merge(*[marks_of(part) for part in parts]), result, parts[0], True)
 
 
 def stacked(result: Tensor, tensors: Sequence[Tensor], dim: int) -> str:
-    return insert(merge(*[marks_of(tensor) for tensor in tensors]), int(dim))
+    marks = merge(*[marks_of(tensor) for tensor in tensors])
+    return insert(marks, int(dim), derived(marks))
 
 
 def joined_at_least(result: Tensor, tensors: Sequence[Tensor], rank: int) -> str:
-    return merge(*at_least(result, tensors, rank))
+    first = torch.atleast_3d(tensors[0]) if rank == 3 else tensors[0]
+    return _grown(merge(*at_least(result, tensors, rank)), result, first, True)
 
 
 def joined_columns(result: Tensor, tensors: Sequence[Tensor]) -> str:
-    return merge(*[marks_of(tensor).ljust(2, NONE) for tensor in tensors])
+    marks = merge(*[marks_of(tensor).ljust(2, NONE) for tensor in tensors])
+    return _grown(marks, result, tensors[0][:, None] if tensors[0].dim() == 1 else tensors[0], True)
 
 
 def grid(result: Tensor, tensors: Sequence[Tensor], indexing: str | None) -> str:
@@ -239,15 +297,17 @@ def indexed(result: Tensor, input: Tensor, index: Any) -> str:
 
 
 def selected(result: Tensor, input: Tensor, dim: int, index: Tensor) -> str:
-    marks, given = marks_of(input), marks_of(index).strip(NONE)
-    return merge(put(marks, int(dim), given)) if marks and given else marks
+    marks, given = marks_of(input), marks_of(index)
+    if marks and has_marks(given):
+        return merge(put(marks, int(dim), given))
+    return put(marks, int(dim), derived(marks)) if marks and marks[dim] == NONE else marks
 
 
 def gathered(result: Tensor, input: Tensor, index: Tensor, dim: int | None) -> str:
     marks, given = marks_of(input), marks_of(index)
     if dim is None or not marks or len(marks) != len(given):
         return ""
-    return merge(marks if given[dim] == NONE else put(marks, int(dim), NONE), given)
+    return merge(put(marks, int(dim), NONE) if has_marks(given[dim]) else marks, given)
 
 
 def gathered_by(result: Tensor, input: Tensor, dim: int, index: Tensor) -> str:

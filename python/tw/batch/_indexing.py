@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tw.batch._marks import NONE, merge
+from tw.batch._marks import LOOSE, NONE, derived, has_marks, is_blank, merge
 from tw.batch._tensor import marks_of
 
 _LONGEST_LIST_AS_TUPLE = 31
@@ -45,7 +45,8 @@ def _classify(item: Any) -> Any:
     while isinstance(item, Sequence) and not isinstance(item, str):
         marks, item = marks + NONE, item[0] if len(item) else 0
     if isinstance(item, torch.Tensor):
-        marks += marks_of(item)
+        given = marks_of(item)  # a tensor, unlike a list, is likely to have the batch's length
+        marks += given if has_marks(given) else LOOSE * len(given)
         is_mask = item.dtype in (torch.bool, torch.uint8)
     else:
         marks += NONE * getattr(item, "ndim", 0)
@@ -78,12 +79,15 @@ def index_marks(marks: str, index: Any) -> str:
         elif isinstance(item, _Array):
             arrays.append(item.marks)
             places.append(len(kept))
-            source = taken
+            source += taken
     kept += rest
     if not arrays:
         return kept
     given = merge(*arrays)
-    if arrays == [NONE] and len(source) == 1:
-        given = source  # a selection from one dimension is still that dimension
+    if not has_marks(given):
+        # A selection from one dimension is still that dimension.
+        is_selection = len(arrays) == len(given) == len(source) == 1 and source != NONE
+        letter = NONE if is_blank(marks) else derived(source + given)
+        given = source if is_selection else letter * len(given)
     place = places[0] if places[0] == places[-1] else 0  # arrays that stand apart go first
     return merge(kept[:place] + given + kept[place:])

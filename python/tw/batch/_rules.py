@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from tw.batch._marks import BY_NAME, NONE
+from tw.batch._marks import BY_NAME, SPACE, derived, has_marks
 from tw.batch._size import for_torch
 from tw.batch._tensor import (
     Args,
@@ -21,8 +21,8 @@ from tw.batch._tensor import (
     Unwatched,
     adopt,
     alias,
-    dimension,
     marks_of,
+    shape_of,
 )
 
 # torch also takes NumPy's names for these parameters.
@@ -45,7 +45,7 @@ switch = _Switch()
 
 @contextmanager
 def rules_off() -> Iterator[None]:
-    """Give torch's own values for every operation of this thread. Marks still follow."""
+    """Broadcast as torch does in this thread, and line nothing up. Marks still follow."""
     before, switch.on = switch.on, False
     try:
         yield
@@ -64,7 +64,7 @@ def tensors_in(values: Any) -> list[torch.Tensor]:
 
 
 def _is_name(value: object) -> bool:
-    return isinstance(value, str) and value in BY_NAME
+    return isinstance(value, str) and (value in BY_NAME or value == SPACE)
 
 
 def _has_name(value: object) -> bool:
@@ -72,21 +72,29 @@ def _has_name(value: object) -> bool:
 
 
 def number_dims(args: Args, kwargs: Kwargs) -> tuple[Args, Kwargs]:
-    """Replace "batch" and "channel" by their numbers in the first tensor that has marks."""
+    """Replace "batch", "channel" and "space" by their numbers in the first marked tensor."""
     values = (*args, *kwargs.values())
     if not any(map(_has_name, values)) or not (tensors := tensors_in(values)):
         return args, kwargs
     with Unwatched():
-        marked = [tensor for tensor in tensors if marks_of(tensor).strip(NONE)]
+        marked = [tensor for tensor in tensors if has_marks(marks_of(tensor))]
         # An index or a lower-ranked operand says nothing of the first one's dimensions.
         source = marked[0] if marked and marked[0].dim() == tensors[0].dim() else tensors[0]
 
     def numbered(value: Any) -> Any:
-        if _is_name(value):
-            return dimension(source, value)
-        return [numbered(item) for item in value] if _has_name(value) else value
+        if not _has_name(value):
+            return value
+        shape = shape_of(source)
+        items = [value] if _is_name(value) else value
+        dims = [dim for item in items for dim in (shape._named(item) if _is_name(item) else [item])]
+        return dims[0] if _is_name(value) and len(dims) == 1 else dims
 
     return [numbered(value) for value in args], {k: numbered(v) for k, v in kwargs.items()}
+
+
+def _unknown(rank: int, inputs: list[torch.Tensor]) -> str:
+    """The marks of a result whose dimensions can't be traced to those of its inputs."""
+    return derived("".join([marks_of(given) for given in inputs])) * rank if rank else ""
 
 
 def attach(result: Any, marks: str, inputs: list[torch.Tensor], written: bool) -> Any:
@@ -144,7 +152,7 @@ class Unknown(Rule):
             result = func(*args, **kwargs)
             inputs, outs = tensors_in((*args, *kwargs.values())), tensors_in([kwargs.get("out")])
             for out in outs:
-                attach(out, NONE * out.dim(), outs, True)
+                attach(out, _unknown(out.dim(), inputs), outs, True)
 
             def unmarked(tensor: torch.Tensor, _: int) -> Any:
                 for given in inputs:
@@ -154,7 +162,7 @@ class Unknown(Rule):
                 if type(tensor) is not torch.Tensor or not is_dense:
                     return tensor
                 is_fresh = not is_dynamo_compiling() and isinstance(func, _WRITTEN_IN_C)
-                return adopt(tensor, "") if is_fresh else alias(tensor, "")
+                return (adopt if is_fresh else alias)(tensor, _unknown(tensor.dim(), inputs))
 
             return map_results(result, unmarked)
 
@@ -199,8 +207,9 @@ class Follow(Rule):
             marks = "" if tensor.is_nested else self.formula(tensor, *values)
             if isinstance(marks, list):
                 marks = marks[position]
-            rank = tensor.dim()
-            return attach(tensor, marks if len(marks) == rank else NONE * rank, inputs, written)
+            if len(marks) != tensor.dim():
+                marks = _unknown(tensor.dim(), inputs)
+            return attach(tensor, marks, inputs, written)
 
         return map_results(result, marked)
 

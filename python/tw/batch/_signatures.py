@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tw.batch._compiling import entry_point
-from tw.batch._marks import BATCH, NONE, overlay
+from tw.batch._marks import BATCH, NONE, has_marks, is_blank, overlay
 from tw.batch._rules import attach, number_dims, tensors_in
 from tw.batch._size import parse
 from tw.batch._table import TAKING_DIMS
@@ -35,10 +35,10 @@ def split_size(
     for name in ("size", "shape"):
         if name in kwargs:
             sizes, marks = parse([kwargs[name]])
-            return args, {**kwargs, name: sizes} if marks.strip(NONE) else kwargs, marks
+            return args, {**kwargs, name: sizes} if has_marks(marks) else kwargs, marks
     given = args[start:stop]
     sizes, marks = parse(given)
-    if not marks.strip(NONE):
+    if not has_marks(marks):
         return args, kwargs, marks
     return (*args[:start], sizes, *args[start + len(given) :]), kwargs, marks
 
@@ -68,7 +68,7 @@ def taking_size(function: Function, stop: int | None) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         plain, options, marks = split_size(args, kwargs, 1, stop)
         result = function(*plain, **options)
-        if not marks.strip(NONE) or (marks == BATCH and _has_list_of_one_size(args, kwargs)):
+        if is_blank(marks) or (marks == BATCH and _has_list_of_one_size(args, kwargs)):
             return result
         return with_marks(result, marks)
 

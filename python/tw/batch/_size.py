@@ -7,8 +7,9 @@ from typing import Any, Self
 
 import torch
 
-from tw._errors import InvalidTypeError
-from tw.batch._marks import BATCH, CHANNEL, NONE, ShapeError, find, merge
+from tw._errors import InvalidTypeError, OutOfRangeError
+from tw.batch._marks import BATCH, BY_NAME, CHANNEL, NONE, SPACE, ShapeError, derived, find, merge
+from tw.batch._queries import Queries
 
 
 def _is_marked(item: object) -> bool:
@@ -46,11 +47,12 @@ def marked_size(sizes: Iterable[Any], marks: str) -> "Size":
 
 
 def _concatenate(left: tuple[Any, ...], right: tuple[Any, ...]) -> "Size":
-    marks = [part._marks if isinstance(part, Size) else NONE * len(part) for part in (left, right)]
+    unknown = derived("".join([part._marks for part in (left, right) if isinstance(part, Size)]))
+    marks = [p._marks if isinstance(p, Size) else unknown * len(p) for p in (left, right)]
     return marked_size((*left, *right), merge("".join(marks)))
 
 
-class Size(tuple[int, ...]):
+class Size(tuple[int, ...], Queries):
     """A shape with marks: ``Size([4], {2}, 20, 30)``.
 
     It is a tuple of ints, and compares as one, whatever its marks. Slices and sums keep them.
@@ -75,6 +77,38 @@ class Size(tuple[int, ...]):
     def channel_dimension(self) -> int | None:
         return find(self._marks, CHANNEL)
 
+    batch_dim, channel_dim = batch_dimension, channel_dimension
+
+    def _marked_shape(self) -> "Size":
+        return self
+
+    def _named(self, name: str) -> list[int]:
+        """The numbers of the dimensions called "batch", "channel" or "space"."""
+        dims = self._space_dims() if name == SPACE else [find(self._marks, BY_NAME[name])]
+        if not dims or dims[0] is None:
+            raise ShapeError(f"a tensor of {self} has no {name} dimension")
+        return dims  # type: ignore[return-value]
+
+    def _numbered(self, *dims: Any, single: bool = False) -> list[int]:
+        """Turn numbers, names and lists of several of them into numbers from 0."""
+        if len(dims) == 1 and isinstance(dims[0], (list, tuple)) and len(dims[0]) > 1:
+            dims = tuple(dims[0])
+        numbers = []
+        for dim in dims:
+            if dim in (*BY_NAME, SPACE):
+                numbers += self._named(dim)
+            elif not hasattr(dim, "__index__"):
+                raise InvalidTypeError(
+                    f'a dimension is a number, "batch", "channel" or "space", not {dim!r}'
+                )
+            elif -len(self) <= dim < len(self):
+                numbers.append(operator.index(dim) % len(self))
+            else:
+                raise OutOfRangeError(f"{self} has no dimension {dim}")
+        if single and len(numbers) != 1:
+            raise ShapeError(f"give one dimension of {self}, not {numbers}")
+        return numbers
+
     def numel(self) -> int:
         return math.prod(tuple(self))
 
@@ -88,17 +122,11 @@ class Size(tuple[int, ...]):
     def __radd__(self, other: Any) -> "Size":
         return _concatenate(other, self) if isinstance(other, tuple) else NotImplemented
 
-    def _written(self) -> tuple[Any, ...]:
-        return tuple(
-            [size] if mark == BATCH else {size} if mark == CHANNEL else size
-            for size, mark in zip(self, self._marks, strict=True)
-        )
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return Size, self._written()
+        return Size, self.python_repr
 
     def __repr__(self) -> str:
-        return f"tw.batch.Size({', '.join(map(str, self._written()))})"
+        return f"tw.batch.Size({', '.join(map(str, self.python_repr))})"
 
 
 def for_torch(value: Any) -> Any:

@@ -13,8 +13,7 @@ from tw.batch import _formulas as f
 from tw.batch import _products as p
 from tw.batch._autograd import Backward, GetGrad, GetShape, Gradients, Hook, SetData, SetGrad
 from tw.batch._compiling import write_through_view
-from tw.batch._elementwise import Assign, Elementwise
-from tw.batch._reductions import Extreme, Reduce, Scalar
+from tw.batch._elementwise import Assign, Elementwise, Extreme
 from tw.batch._rules import Construct, Follow, Measure, Recover, Rule, Unknown
 from tw.batch._tensor import RULES
 
@@ -109,9 +108,12 @@ _OF_MATRICES = """cholesky cholesky_inverse det geqrf inverse logdet matrix_exp 
     slogdet svd svdvals""",
 )
 
-_QUESTIONS = """__array__ __contains__ __dlpack__ __index__ __len__ _base data_ptr device dim dtype
-    equal grad_fn is_complex is_contiguous is_floating_point is_leaf layout ndim numel numpy
-    requires_grad requires_grad_ tolist"""
+_QUESTIONS = """__array__ __bool__ __contains__ __dlpack__ __float__ __index__ __int__ __len__ _base
+    data_ptr device dim dtype equal grad_fn is_complex is_contiguous is_floating_point is_leaf item
+    layout ndim numel numpy requires_grad requires_grad_ tolist"""
+
+_REDUCTIONS = """all amax amin aminmax any argmax argmin count_nonzero logsumexp mean median nanmean
+    nanmedian nansum prod select std std_mean sum var var_mean special.logsumexp"""
 
 _FFT = "fft ifft rfft irfft hfft ihfft"
 
@@ -128,20 +130,16 @@ TABLE: list[tuple[Rule, str]] = [
     (Rule(), _QUESTIONS),
     (Measure(), "Tensor.size stride"),
     (Recover("ambiguity_check", f.unmarked), "dim_order"),
-    (Scalar(), "__bool__ __float__ __int__ item"),
     (GetShape(), "shape"),
     (Construct(f.unmarked), "new"),
     (Follow(f.unmarked), _each("new_{}", "empty empty_strided full ones tensor zeros")),
     (Follow(f.unmarked), "as_strided masked_select nonzero resize_ resize_as_ set_"),
     (Follow(f.unmarked, "_dim"), "unique unique_consecutive"),
     # Reductions
-    (Reduce("input dim _keepdim"), "all amax amin aminmax any argmax argmin count_nonzero mean"),
-    (Reduce("input dim _keepdim"), "median nanmean nanmedian nansum prod sum"),
-    (Reduce("input dim _unbiased _keepdim"), "std std_mean var var_mean"),
-    (Reduce("input _p dim _keepdim _dtype"), "norm"),
-    (Reduce("input q dim keepdim", f.quantiles), "nanquantile quantile"),
-    (Extreme("input dim _keepdim"), "max min"),
-    (Follow(f.reduced, "input dim"), "logsumexp select special.logsumexp"),
+    (Follow(f.reduced, "input dim"), _REDUCTIONS),
+    (Follow(f.reduced, "input _p dim"), "norm"),
+    (Follow(f.quantiles, "input q dim keepdim"), "nanquantile quantile"),
+    (Extreme(), "max min"),
     (Follow(f.reduced, "input dim=0"), "unbind"),
     (Follow(f.reduced, "input dim=-1"), "mode"),
     (Follow(f.reduced, "input _k dim=-1"), "kthvalue"),

@@ -1,17 +1,19 @@
 """The tensor class, and the two steps that every rule shares: reading marks and attaching them."""
 
 import copy
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self, cast
 
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from tw._errors import InvalidTypeError, InvalidValueError
 from tw.batch import _device
 from tw.batch._compiling import ByFunction, entry_point, traceable
-from tw.batch._marks import BY_NAME, NONE, ShapeError, assign, find, put
+from tw.batch._marking import Marking
+from tw.batch._marks import BY_NAME, LOOSE, NONE, assign, find, has_marks, put
+from tw.batch._per_sample import PerSample
+from tw.batch._queries import Queries
+from tw.batch._reshaping import Reshaping
 from tw.batch._size import Size, for_torch, marked_size, parse
 
 Unwatched = torch._C.DisableTorchFunctionSubclass  # a context in which no rule runs
@@ -80,15 +82,6 @@ def alias(tensor: torch.Tensor, marks: str) -> "Tensor":
     return adopt(_plain_view(tensor), marks)
 
 
-def dimension(tensor: torch.Tensor, name: str) -> int:
-    """The number of the dimension called "batch" or "channel"."""
-    with Unwatched():
-        dim = find(marks_of(tensor), BY_NAME[name])
-    if dim is None:
-        raise ShapeError(f"a tensor of {shape_of(tensor)} has no {name} dimension")
-    return dim
-
-
 def _mark_property(name: str) -> Any:
     @entry_point
     def read(self: "Tensor") -> int | None:
@@ -97,17 +90,13 @@ def _mark_property(name: str) -> Any:
 
     @entry_point
     def write(self: "Tensor", dim: int | None) -> None:
-        _assign(self, name, dim)
+        with Unwatched():
+            self._marks = assign(marks_of(self), name, dim)
 
     return property(read, write, doc=f"The number of the {name} dimension, or None.")
 
 
-def _assign(tensor: "Tensor", name: str, dim: int | None) -> None:
-    with Unwatched():
-        tensor._marks = assign(marks_of(tensor), name, dim)
-
-
-class Tensor(torch.Tensor):
+class Tensor(torch.Tensor, Queries, Marking, Reshaping):
     """A ``torch.Tensor`` with at most one batch and one channel dimension.
 
     It takes the arguments of ``torch.Tensor``: data, a tensor to share, or sizes, with marks.
@@ -115,7 +104,6 @@ class Tensor(torch.Tensor):
 
     __module__ = "tw.batch"
     _marks: str = ""
-    _quantifier: str = ""  # "all" or "any", in what those methods gave for each sample
 
     batch_dimension: int | None = _mark_property("batch")
     channel_dimension: int | None = _mark_property("channel")
@@ -156,35 +144,13 @@ class Tensor(torch.Tensor):
             kwargs = {name: for_torch(value) for name, value in (kwargs or {}).items()}
         return apply(func, args, kwargs or {})
 
-    @property
-    def has_batch(self) -> bool:
-        return self.batch_dimension is not None
+    def _marked_shape(self) -> Size:
+        return shape_of(self)
 
     @property
-    def has_channel(self) -> bool:
-        return self.channel_dimension is not None
-
-    @property
-    def n_batch(self) -> int:
-        return self.size(dimension(self, "batch"))
-
-    @property
-    def n_channel(self) -> int:
-        return self.size(dimension(self, "channel"))
-
-    @property
-    def n_dim(self) -> int:
-        return self.dim()
-
-    def with_batch_dim(self, dim: int | bool | None) -> Self:
-        """Assign ``batch_dimension`` and return this tensor. True is 0, and False is None."""
-        _assign(self, "batch", (0 if dim else None) if isinstance(dim, bool) else dim)
-        return self
-
-    def with_channel_dim(self, dim: int | None) -> Self:
-        """Assign ``channel_dimension`` and return this tensor."""
-        _assign(self, "channel", dim)
-        return self
+    def per_sample(self) -> PerSample:
+        """Reductions that give a value for each sample, as in ``x.per_sample.mean()``."""
+        return PerSample(self)
 
     @entry_point
     def plain(self) -> torch.Tensor:
@@ -192,36 +158,6 @@ class Tensor(torch.Tensor):
         if is_dynamo_compiling():
             self.numel()  # a graph that met no rule while it was traced would meet them as it runs
         return _plain_view(self)
-
-    @entry_point
-    def sample(
-        self,
-        number: int = 1,
-        dim: int | str | None = None,
-        random: bool = True,
-        *,
-        generator: torch.Generator | None = None,
-    ) -> "Tensor":
-        """Draw ``number`` different slices along ``dim``, or take the first ones, as a copy.
-
-        ``dim`` is by default the batch dimension, or else the channel dimension.
-        """
-        along: Any = dim
-        if dim is None:
-            if not (self.has_batch or self.has_channel):
-                raise ShapeError(f"{self.shape} has no batch or channel to sample; pass `dim`")
-            along = "batch" if self.has_batch else "channel"
-        if not hasattr(number, "__index__"):
-            raise InvalidTypeError(f"the number of samples must be an int, not {number!r}")
-        number, total = operator.index(number), self.size(along)
-        if not 0 <= number <= total:
-            raise InvalidValueError(f"can't draw {number} of the {total} slices of {self.shape}")
-        if random:
-            device = "cpu" if generator is None else generator.device
-            picked = torch.randperm(total, generator=generator, device=device)[:number]
-        else:
-            picked = torch.arange(number)
-        return cast(Tensor, self.index_select(along, picked.to(self.device)))
 
     def __repr__(self, **options: Any) -> str:  # type: ignore[override]
         with Unwatched():
@@ -232,24 +168,39 @@ class Tensor(torch.Tensor):
         return format(self.plain() if self.dim() == 0 else repr(self), format_spec)
 
     def _attributes(self) -> Kwargs:
-        return {k: v for k, v in vars(self).items() if k not in ("_marks", "_quantifier")}
+        return {k: v for k, v in vars(self).items() if k != "_marks"}
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        """torch's form for a subclass, whose state is assigned to public attributes on loading.
-
-        Files hold this for ever. ``requires_grad`` is in the state, or the result would be no leaf.
-        """
-        state = {
-            "batch_dimension": self.batch_dimension,
-            "channel_dimension": self.channel_dimension,
-            "requires_grad": self.requires_grad,
-            **self._attributes(),
+        """torch's record of a subclass, whose state holds the marks. Files hold this for ever."""
+        marks = shape_of(self)._marks
+        state: Kwargs = {
+            f"{name}_dimension": marks.index(mark)
+            for name, mark in BY_NAME.items()
+            if mark in marks
         }
+        if has_marks(marks) and LOOSE in marks:
+            state["loose_dimensions"] = [dim for dim, mark in enumerate(marks) if mark == LOOSE]
         with Unwatched():
-            rebuild, args = self.detach().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+            plain: Any = self.detach().requires_grad_(self.requires_grad)
+            rebuild, args = plain.__reduce_ex__(protocol)
             if self.layout != torch.strided:  # torch can't give a sparse tensor a subclass
                 return rebuild, args
+        state |= self._attributes()
         return torch._tensor._rebuild_from_type_v2, (rebuild, type(self), args, state)
+
+    def __setstate__(self, state: Kwargs) -> None:
+        """torch has made this tensor as a view of the stored one, and a view is no leaf."""
+        with Unwatched():
+            if self.requires_grad:
+                leaf = self.detach().requires_grad_()
+                leaf.__class__ = type(self)
+                torch.utils.swap_tensors(self, leaf)  # type: ignore[no-untyped-call]
+        for name, value in state.items():
+            if name == "loose_dimensions":
+                for dim in value:
+                    self._marks = put(self._marks, dim, LOOSE)
+            else:
+                setattr(self, name, value)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         with Unwatched():

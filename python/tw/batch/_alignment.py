@@ -1,0 +1,179 @@
+"""Where each operand of a broadcast goes, and which marks the result has.
+
+torch's reading of the shapes wins if it could hold at any batch size. The marks line the operands
+up if torch would refuse the shapes, or would accept them only because two sizes coincide.
+"""
+
+from collections.abc import Sequence
+
+from tw.batch._marks import BATCH, CHANNEL, LOOSE, NONE, ShapeError, has_marks, is_blank, merge
+from tw.batch._size import marked_size
+
+# An operand's marks and sizes. The "frame" is the broadcast of all operands of a higher rank.
+Shape = tuple[str, tuple[int, ...]]
+# For each dimension of an operand, the dimension of the result that it runs along.
+Slots = tuple[int, ...]
+
+
+def from_the_right(marks: str, rank: int) -> Slots:
+    return tuple(range(rank - len(marks), rank))
+
+
+def by_marks(marks: str, frame: str) -> Slots:
+    """Each mark meets its like, and the other dimensions align from the right, around the batch."""
+    met = [frame.index(mark) for mark in (BATCH, CHANNEL) if mark in marks and mark in frame]
+    free = [dim for dim, mark in enumerate(frame) if dim not in met and mark != BATCH]
+    free = free[len(free) - (len(marks) - len(met)) :]
+    return tuple(
+        [frame.index(m) if m in (BATCH, CHANNEL) and m in frame else free.pop(0) for m in marks]
+    )
+
+
+def _fits(size: int, extent: int, in_place: bool) -> bool:
+    return size == 1 or size == extent or (extent == 1 and not in_place)
+
+
+def _may_mean_each(mark: str, operand: Shape, frame: Shape) -> bool:
+    """Say whether a mark that torch broadcasts against size 1 could be meant to meet its like.
+
+    ``x[:, None] - x`` clearly means all pairs, since the frame only adds a dimension of size 1.
+    The meaning is open if the frame also has data or a mark that the operand lacks.
+    """
+    (marks, _), (outer, extents) = operand, frame
+    start, own = len(outer) - len(marks), outer.index(mark)
+    if len(marks) > 1 and outer[start + marks.index(mark)] in (BATCH, CHANNEL):
+        return True
+    has_data = any(outer[dim] == NONE and extents[dim] != 1 for dim in range(own + 1, start))
+    return has_data or (CHANNEL if mark == BATCH else BATCH) in outer[:start]
+
+
+def _ambiguity(mark: str, operand: Shape, frame: Shape) -> ShapeError:
+    noun = "sample" if mark == BATCH else "channel"
+    added = ", ".join(["None"] * (len(frame[0]) - len(operand[0])))
+    return ShapeError(
+        f"a of {marked_size(frame[1], frame[0])} and b of {marked_size(operand[1], operand[0])} "
+        f"could mean each {noun} with itself, or all pairs of {noun}s. For each {noun}, write "
+        f"b.unsqueeze_to(a). For all pairs, as in torch, write b[{added}], or run the code within "
+        "tw.batch.rules_off()."
+    )
+
+
+def _place(operand: Shape, frame: Shape, in_place: bool) -> Slots:
+    """Choose between torch's slots for an operand and those that its marks give."""
+    (marks, sizes), (outer, extents) = operand, frame
+    usual, lined = from_the_right(marks, len(outer)), by_marks(marks, outer)
+    dims = range(len(marks))
+    if lined == usual or not all(_fits(sizes[i], extents[usual[i]], in_place) for i in dims):
+        return lined
+
+    moved = [i for i in dims if lined[i] != usual[i]]
+    unmatched = [i for i in moved if marks[i] in (NONE, LOOSE) or marks[i] != outer[lined[i]]]
+    if not all(_fits(sizes[i], extents[lined[i]], in_place) for i in unmatched):
+        return usual
+
+    # Both readings are possible, so see what torch's reading puts against each mark.
+    crossing = []
+    for mark in (BATCH, CHANNEL):
+        if mark in marks and mark in outer:
+            own, like = marks.index(mark), outer.index(mark)
+            if own not in moved or (sizes[own] == 1) != (extents[like] == 1):
+                continue  # a mark that is broadcast along its like, as after keepdim, says nothing
+            met = [(outer[usual[own]], extents[usual[own]])]
+            met += [(marks[i], sizes[i]) for i in dims if usual[i] == like]
+            if any(letter != LOOSE and size != 1 for letter, size in met):
+                return lined
+            if all(letter != LOOSE for letter, _ in met):
+                crossing.append(mark)
+    if BATCH in outer and BATCH not in marks:
+        for i in moved:
+            if outer[usual[i]] == BATCH and marks[i] != LOOSE and sizes[i] != 1:
+                # An unmarked operand may have been made with len(x). It skips the batch only if
+                # each of its dimensions then meets one of the same size that is not the batch's.
+                is_exact = all(
+                    sizes[j] == 1 or (sizes[j] == extents[lined[j]] and outer[lined[j]] != LOOSE)
+                    for j in unmatched
+                )
+                return lined if is_exact or marks[i] == CHANNEL else usual
+    if BATCH in marks and BATCH not in outer:
+        met_channel = outer[usual[marks.index(BATCH)]] == CHANNEL
+        if met_channel and extents[outer.index(CHANNEL)] != 1:
+            return lined
+    if crossing and in_place:  # a target can't grow to hold all pairs
+        return lined
+    open_marks = [mark for mark in crossing if _may_mean_each(mark, operand, frame)]
+    for mark in open_marks:
+        if sizes[marks.index(mark)] != 1:
+            raise _ambiguity(mark, operand, frame)
+    # With one sample, both meanings give the same values, and lining up keeps the marks.
+    return lined if open_marks and all(sizes[i] == 1 for i in moved) else usual
+
+
+def _spread(operand: Shape, slots: Slots, rank: int) -> Shape:
+    marks, sizes = operand
+    return (
+        "".join([marks[slots.index(dim)] if dim in slots else NONE for dim in range(rank)]),
+        tuple([sizes[slots.index(dim)] if dim in slots else 1 for dim in range(rank)]),
+    )
+
+
+def _combine(operands: Sequence[Shape], rank: int) -> Shape:
+    """The broadcast of operands that all have this rank."""
+    wide = [[(m, sizes[dim]) for m, sizes in operands if sizes[dim] != 1] for dim in range(rank)]
+    extents = tuple([found[0][1] if found else 1 for found in wide])
+    full = "".join([marks[dim] for dim in range(rank) for marks, _ in wide[dim]])
+
+    def letter_of(marks: str, sizes: tuple[int, ...], dim: int) -> str:
+        """A mark of size 1 gives way to its like of full size, and to what it is broadcast to."""
+        is_taken = any(other[dim] != NONE for other, _ in wide[dim])
+        gives_way = has_marks(marks[dim]) and sizes[dim] == 1 and (is_taken or marks[dim] in full)
+        return NONE if gives_way else marks[dim]
+
+    merged = merge(*["".join([letter_of(m, s, dim) for dim in range(rank)]) for m, s in operands])
+    if is_blank(merged):
+        return merged, extents
+    # A dimension is known not to be the batch only if an operand that has marks says so.
+    result = ""
+    for dim, letter in enumerate(merged):
+        if letter in (NONE, LOOSE) and wide[dim]:
+            letter = (
+                NONE if any(m[dim] == NONE and not is_blank(m) for m, _ in wide[dim]) else LOOSE
+            )
+        result += letter
+    return result, extents
+
+
+def plan(
+    operands: tuple[Shape, ...], line_up: bool, in_place: bool
+) -> tuple[str, list[Slots] | None]:
+    """The result's marks, and each operand's slots unless all are those that torch would give."""
+    rank = max([len(marks) for marks, _ in operands])
+    usual = [from_the_right(marks, rank) for marks, _ in operands]
+    slots, spread, frame = list(usual), [], (NONE * rank, (1,) * rank)
+    for length in range(rank, 0, -1):
+        level = [i for i, (marks, _) in enumerate(operands) if len(marks) == length]
+        for i in level:
+            if line_up and length < rank:
+                slots[i] = _place(operands[i], frame, in_place)
+            spread.append(_spread(operands[i], slots[i], rank))
+        if level:
+            frame = _combine(spread, rank)
+    return frame[0], None if slots == usual else slots
+
+
+def _mismatch(operands: Sequence[Shape], reason: str) -> ShapeError:
+    *others, last = [str(marked_size(sizes, marks)) for marks, sizes in operands]
+    return ShapeError(f"can't line up {', '.join(others)} and {last}{reason}")
+
+
+def check(operands: Sequence[Shape], slots: list[Slots] | None, in_place: bool) -> None:
+    """Raise an error that shows the marks, if the operands' sizes don't match in these slots."""
+    rank = max(len(marks) for marks, _ in operands)
+    slots = slots or [from_the_right(marks, rank) for marks, _ in operands]
+    spread = [_spread(operand, own, rank)[1] for operand, own in zip(operands, slots, strict=True)]
+    for dim, sizes in enumerate(zip(*spread, strict=True)):
+        wide = [size for size in sizes if size != 1]
+        other = next((size for size in wide if size != wide[0]), None)
+        if other is not None:
+            raise _mismatch(operands, f": {wide[0]} meets {other}") from None
+        if in_place and (dim not in slots[0] or (wide and sizes[0] == 1)):
+            raise _mismatch(operands, " in place: the first would grow") from None
