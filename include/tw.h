@@ -906,24 +906,28 @@ TW_API tw_status tw_linear_apply(const tw_linear *layer, const tw_view *x, const
 
 /* ---- GPUs ----------------------------------------------------------------------------------- */
 
-/* libtw loads NVIDIA's driver when a call first needs it, and works in each GPU's primary context,
- * as the CUDA runtime does. It leaves the thread's current context as it was. A CPU-only build, a
- * driver that is missing or too old, a chip before Ampere, and a process that was forked after CUDA
- * started are each TW_ERR_UNSUPPORTED.
+/* libtw loads NVIDIA's driver when a call first needs it. Like the CUDA runtime, libtw works in
+ * each GPU's primary context, and every call restores the thread's current context before it
+ * returns. A call that needs a GPU returns TW_ERR_UNSUPPORTED in a CPU-only build, with a driver
+ * that is missing or too old, on a chip before Ampere, and in a process that was forked after CUDA
+ * started.
  *
- * A product on a GPU is queued on its options' `stream`, and the call returns without waiting. It
- * differs from one on the CPU in these ways:
+ * A product on a GPU is queued on the `stream` of its options, and the call returns without
+ * waiting. A product on a GPU differs from a product on the CPU in these ways:
  *
- * - The first use of a kernel on a device loads it, and compares a small product with the CPU's. A
- *   kernel that differs is refused from then on, with TW_ERR_DEVICE. That use waits for its check,
- *   and so is TW_ERR_ARGUMENT while the stream is capturing a graph; see tw_cuda_warm_up().
- * - Views are aligned to their elements, and M, N and K are at most 2^30.
- * - Indices have 32 or 64 bits. One that is out of range leaves its row out, and the device's next
- *   product, download or tw_cuda_synchronize() after that returns TW_ERR_INDEX.
- * - Rows that scatter to one row are added in no fixed order. A scatter into 16 bits, or into a C
- *   that overlaps an input, also rewrites the other rows with their own values. */
+ * - The first use of a kernel on a device loads the kernel, and compares its result on a small
+ *   problem with the CPU's. If the results differ, every use of the kernel returns TW_ERR_DEVICE.
+ *   The first use waits for this check, so it returns TW_ERR_ARGUMENT while the stream is capturing
+ *   a graph; see tw_cuda_warm_up().
+ * - Views must be aligned to the size of their elements, and M, N and K are at most 2^30.
+ * - Indices have 32 or 64 bits. A row whose index is out of range is skipped. Once the GPU has met
+ *   such an index, the device's next product, download or tw_cuda_synchronize() returns
+ *   TW_ERR_INDEX.
+ * - Rows that scatter to the same row are added in no fixed order. If C has a 16-bit dtype or
+ *   overlaps an input, a scatter also rewrites C's other rows with their own values. */
 
-/* Stores the number of GPUs, which is at least 1. Else the error says why. Thread-safe. */
+/* Stores the number of GPUs, which is at least 1. If there is no GPU, the call fails and the error
+ * says why. Thread-safe. */
 TW_API tw_status tw_cuda_device_count(int32_t *out, tw_error *err);
 
 /* Later releases may append fields. */
@@ -931,63 +935,83 @@ typedef struct tw_cuda_properties {
   const char *name;
   int32_t major, minor; /* the compute capability */
   int32_t multiprocessors;
-  int32_t max_shared_bytes; /* for one block */
+  int32_t max_shared_bytes; /* the most shared memory that one block can have */
 } tw_cuda_properties;
 
 /* Describes a GPU, even one that is too old to use. The result is static. Thread-safe. */
 TW_API tw_status tw_cuda_describe(int32_t device, const tw_cuda_properties **out, tw_error *err);
 
-/* The name of kernel `index` among those for products that were built in, or NULL past the last. A
- * CPU-only build has none. Names may change between releases. The string is static. Thread-safe. */
+/* Returns the name of the built-in kernel for products at `index`, or NULL past the last kernel. A
+ * CPU-only build has no kernels. Names may change between releases. The string is static.
+ * Thread-safe. */
 TW_API const char *tw_cuda_kernel(size_t index);
 
-/* Loads and checks all of the device's kernels, so that any later product can be captured in a
- * graph. If one that was built in is refused, the others still serve. Thread-safe. */
+/* Loads and checks every kernel that the device can run, including the kernels of saved plans, so
+ * that any later product can be captured in a graph. If a built-in kernel fails its check, the call
+ * returns TW_ERR_DEVICE, and the other kernels remain usable. Thread-safe. */
 TW_API tw_status tw_cuda_warm_up(int32_t device, tw_error *err);
 
-/* Waits for the work that is queued on `stream`, and reports what failed in it. Thread-safe. */
+/* Waits for the work that is queued on `stream`, and reports any failure of that work.
+ * Thread-safe. */
 TW_API tw_status tw_cuda_synchronize(int32_t device, tw_stream stream, tw_error *err);
 
-/* Makes later work on `then` wait for what is now queued on `first`. The caller doesn't wait.
- * If only `then` is capturing a graph it does nothing, and if only `first` is, that is
- * TW_ERR_ARGUMENT. Thread-safe. */
+/* Makes later work on the stream `then` wait for the work that is already queued on the stream
+ * `first`. The caller doesn't wait. If only `then` is capturing a graph, the call does nothing. If
+ * only `first` is capturing, the call returns TW_ERR_ARGUMENT. Thread-safe. */
 TW_API tw_status tw_cuda_order(int32_t device, tw_stream first, tw_stream then, tw_error *err);
 
-/* Stores the kernel that A @ B would use, whose name is static, and the number of parts that it
- * would split K into. The views are on one GPU, and their `data` is not used. `flags` are as in
+/* Stores the plan for A @ B: the kernel's name, which is static, and the number of splits of K.
+ * Both views must be on one GPU, and their `data` is not used. `flags` are those of
  * tw_gemm_options. Thread-safe. */
 TW_API tw_status tw_cuda_get_plan(const tw_view *a, const tw_view *b, uint64_t flags,
                                   const char **out_kernel, int32_t *out_splits, tw_error *err);
 
-/* Replaces those, in this process, for the device's products and layers whose operands have these
- * dtypes, sizes and transpositions. `splits` is at most 1,024, and 0 leaves it to libtw. A NULL
- * `kernel` leaves both to it again. Thread-safe. */
+/* Sets the kernel and the number of splits of K that this process uses, on the views' GPU, for
+ * products and layers whose operands have these dtypes, sizes and transpositions. `splits` is at
+ * most 1,024, and 0 lets libtw's heuristic choose the splits. If `kernel` is NULL, the heuristic
+ * chooses the whole plan. Thread-safe. */
 TW_API tw_status tw_cuda_set_plan(const tw_view *a, const tw_view *b, uint64_t flags,
                                   const char *kernel, int32_t splits, tw_error *err);
 
-/* A kernel of the caller's, on one GPU. It never changes, so threads may share it, up to
- * tw_cuda_function_free(). */
+/* Saves the plan that tw_cuda_get_plan() reports in the cache folder. Later processes use the plan
+ * if they have the same kind of GPU and the same built-in kernels. A kernel from
+ * tw_cuda_add_kernel() is saved with the plan, and must have been loaded from PTX.
+ *
+ * A process reads a GPU's saved plans once, when it first needs a plan there. It ignores a plan
+ * whose files are damaged, or whose kernel can't be loaded or fails its check. Thread-safe. */
+TW_API tw_status tw_cuda_save_plan(const tw_view *a, const tw_view *b, uint64_t flags,
+                                   tw_error *err);
+
+/* Stores the path of the cache folder, with a final NUL, in the `capacity` bytes at `out`. The path
+ * is the first of $TW_CACHE_DIR, $XDG_CACHE_HOME/libtw and $HOME/.cache/libtw whose variable is
+ * set. The call returns TW_ERR_IO if no variable is set, or if the path doesn't fit. The folder
+ * need not exist, and the call needs no GPU. Thread-safe. */
+TW_API tw_status tw_cuda_cache_folder(char *out, size_t capacity, tw_error *err);
+
+/* A kernel of the caller's, loaded on one GPU. A function is immutable, so threads may share it
+ * until tw_cuda_function_free(). */
 typedef struct tw_cuda_function tw_cuda_function;
 
-/* Loads the kernel `name` from `image`: a fat binary, a cubin, or PTX that ends in NUL. Each of its
- * blocks has `threads` threads along x, and `shared_bytes` of dynamic shared memory. Thread-safe.
- */
+/* Loads the kernel `name` from `image`, which is a fat binary, a cubin, or PTX that ends in NUL.
+ * Each block of the kernel has `threads` threads along x, and `shared_bytes` of dynamic shared
+ * memory. Thread-safe. */
 TW_API tw_status tw_cuda_function_load(int32_t device, const void *image, const char *name,
                                        int32_t threads, int32_t shared_bytes,
                                        tw_cuda_function **out, tw_error *err);
 
-/* The code stays on the GPU, where launches may still need it. NULL is ignored. No other thread may
- * be using it. */
+/* Frees the handle, which no other thread may be using. The kernel's code stays on the GPU, where
+ * queued launches may still need it. NULL is ignored. */
 TW_API void tw_cuda_function_free(tw_cuda_function *function);
 
-/* Queues a launch. `grid` has three sizes, and `arguments` a pointer to each of the kernel's
- * arguments, as for cuLaunchKernel(). Thread-safe. */
+/* Queues a launch. `grid` holds three sizes, and `arguments` holds a pointer to each of the
+ * kernel's arguments, as for cuLaunchKernel(). Thread-safe. */
 TW_API tw_status tw_cuda_function_launch(const tw_cuda_function *function, const int64_t *grid,
                                          void *const *arguments, tw_stream stream, tw_error *err);
 
-/* Lets products on the function's device name it as their kernel. It must be what this release's
- * tw.kernels prints for the kernel `like`, but with the three sizes in `tile`: M, N and K. Its
- * first use checks it, like any other. A name that the device has keeps its kernel. Thread-safe. */
+/* Registers `function` as a kernel that products on its GPU can name. The function must be what
+ * this release's tw.kernels prints for the kernel `like`, but for the tile whose M, N and K are in
+ * `tile`. The first use of the new kernel checks it. If the GPU already has a kernel of the
+ * function's name, the call keeps that kernel. Thread-safe. */
 TW_API tw_status tw_cuda_add_kernel(const tw_cuda_function *function, const char *like,
                                     const int32_t *tile, tw_error *err);
 

@@ -1,8 +1,9 @@
-"""Print the files of the package, for meson, whose install_subdir would take bytecode too."""
+"""Print the files of a package, for meson, whose install_subdir would take bytecode too."""
 
+import sys
 from pathlib import Path
 
-here = Path(__file__).parent
-for path in sorted((here / "tw").rglob("*")):
+package = Path(sys.argv[1])
+for path in sorted(package.rglob("*")):
     if path.is_file() and "__pycache__" not in path.parts and not path.name.startswith("."):
-        print(path.relative_to(here))
+        print(path.relative_to(package.parent))

@@ -27,5 +27,9 @@ python.extension_module(
   kwargs: extension,
 )
 
-sources = run_command(python, 'list_sources.py', check: true).stdout().splitlines()
-python.install_sources(sources, preserve_path: true)
+foreach package : [meson.current_source_dir() / 'tw', kernels_package]
+  fs = import('fs')
+  foreach source : run_command(python, 'list_sources.py', package, check: true).stdout().splitlines()
+    python.install_sources(fs.parent(package) / source, subdir: fs.parent(source))
+  endforeach
+endforeach

@@ -69,7 +69,7 @@ def command(capsys):
 
 @pytest.fixture(scope="session")
 def nvrtc():
-    from tw.kernels import _nvrtc
+    from tw import _nvrtc
 
     try:
         _nvrtc._library()

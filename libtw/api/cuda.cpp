@@ -1,14 +1,19 @@
+#include <cerrno>
+
 #include "api/boundary.h"
 #include "backend/cpu/copy.h"
 #include "backend/cuda/function.h"
-#include "ops/gemm/cuda/copies.h"
+#include "core/os/os.h"
+#include "core/text.h"
+#include "ops/copy/cuda/copies.h"
 #include "ops/gemm/cuda/gemm.h"
-#include "ops/gemm/cuda/indices.h"
-#include "ops/gemm/cuda/kernels.h"
+#include "ops/gemm/cuda/plans.h"
+#include "ops/indexing/cuda/indices.h"
 
 using namespace tw;
 using namespace tw::api;
 using cuda::Device;
+using cuda::Plans;
 using cuda::Queue;
 
 struct tw_cuda_function {
@@ -22,16 +27,19 @@ Tensor empty_on(tw_device device, tw_dtype dtype, const Dims &shape, tw_stream s
   check_device(device);
   if (device.type == TW_DEVICE_CPU) return Tensor::empty(dtype, shape);
   const Queue queue(Device::at(device.index), stream);
-  View layout = c_order_view(nullptr, dtype, shape);
-  layout.device = queue.device().id();
-  queue.refuse_capture("allocate a tensor");  // its memory would belong to the graph
-  Bytes memory = cuda::allocate(queue, layout.byte_count(), cuda::Lifetime::Stream);
+  queue.refuse_capture("allocate a tensor");  // the tensor's memory would belong to the graph
+  auto [layout, memory] = cuda::dense_buffer(queue, dtype, shape, cuda::Lifetime::Stream);
+  layout.data = nullptr;
   return {std::move(layout), std::make_shared<Storage>(std::move(memory)), 0};
 }
 
 void copy_anywhere(const View &source, const View &destination, tw_stream stream) {
   if (!cuda::is_on_gpu(source) && !cuda::is_on_gpu(destination)) return copy(source, destination);
   cuda::copy(source, destination, stream);
+}
+
+auto locate(const tw_view *a, const tw_view *b, uint64_t flags) {
+  return cuda::locate(required_view(a, "a"), required_view(b, "b"), allows_tf32(flags));
 }
 
 }  // namespace
@@ -51,14 +59,19 @@ tw_status tw_cuda_describe(int32_t device, const tw_cuda_properties **out, tw_er
 }
 
 const char *tw_cuda_kernel(size_t index) {
-  for (const cuda::KernelInfo &kernel : cuda::kShippedKernels) {
-    if (is_product(kernel.family) && index-- == 0) return kernel.name;
+  for (const cuda::KernelCode *kernel : cuda::kShippedKernels) {
+    if (cuda::as_product(kernel) && index-- == 0) return kernel->name;
   }
   return nullptr;
 }
 
-tw_status tw_cuda_warm_up(int32_t device, tw_error *err) {
-  return guard(err, [&] { cuda::warm_up(Device::at(device)); });
+tw_status tw_cuda_warm_up(int32_t index, tw_error *err) {
+  return guard(err, [&] {
+    const Device &device = Device::at(index);
+    cuda::prepare_indices(Queue(device, 0));
+    Plans::of(device);  // registers the kernels of the saved plans
+    cuda::check_all_kernels(device);
+  });
 }
 
 tw_status tw_cuda_synchronize(int32_t device, tw_stream stream, tw_error *err) {
@@ -106,8 +119,8 @@ tw_status tw_copy(const tw_view *source, const tw_view *destination, tw_stream s
 tw_status tw_cuda_get_plan(const tw_view *a, const tw_view *b, uint64_t flags,
                            const char **out_kernel, int32_t *out_splits, tw_error *err) {
   return guard(err, [&] {
-    const cuda::Plan plan =
-        cuda::plan_for(required_view(a, "a"), required_view(b, "b"), allows_tf32(flags));
+    const auto [device, problem] = locate(a, b, flags);
+    const cuda::Plan plan = Plans::of(device).find(Queue(device, 0), problem);
     required(out_splits, "out_splits");
     required(out_kernel, "out_kernel") = plan.kernel->name;
     *out_splits = plan.splits;
@@ -117,8 +130,26 @@ tw_status tw_cuda_get_plan(const tw_view *a, const tw_view *b, uint64_t flags,
 tw_status tw_cuda_set_plan(const tw_view *a, const tw_view *b, uint64_t flags, const char *kernel,
                            int32_t splits, tw_error *err) {
   return guard(err, [&] {
-    cuda::set_plan(required_view(a, "a"), required_view(b, "b"), allows_tf32(flags), kernel,
-                   splits);
+    const auto [device, problem] = locate(a, b, flags);
+    Plans &plans = Plans::of(device);
+    plans.set(problem, kernel ? std::optional(plans.make(problem, kernel, splits)) : std::nullopt);
+  });
+}
+
+tw_status tw_cuda_save_plan(const tw_view *a, const tw_view *b, uint64_t flags, tw_error *err) {
+  return guard(err, [&] {
+    const std::pair located = locate(a, b, flags);
+    with_context([&] { return "can't save the plan in " + file_label(cuda::cache_folder()); },
+                 [&] { Plans::of(located.first).save(located.second); });
+  });
+}
+
+tw_status tw_cuda_cache_folder(char *out, size_t capacity, tw_error *err) {
+  return guard(err, [&] {
+    required(out, "out");
+    const std::string folder = cuda::cache_folder();
+    if (folder.size() >= capacity) os::fail_with(ENAMETOOLONG, "can't name the cache folder");
+    std::copy_n(folder.c_str(), folder.size() + 1, out);
   });
 }
 
@@ -150,7 +181,6 @@ tw_status tw_cuda_add_kernel(const tw_cuda_function *handle, const char *like, c
     const cuda::Function &function = required(handle, "function").function;
     required(like, "like");
     required(tile, "tile");
-    cuda::Kernels &kernels = cuda::Kernels::of(function.device());
-    kernels.add(function, kernels.named(like), {tile[0], tile[1], tile[2]});
+    Plans::of(function.device()).add_tile(function, like, {tile[0], tile[1], tile[2]});
   });
 }

@@ -3,21 +3,17 @@
 import os
 from pathlib import Path
 
+from tw._ffi import ffi, lib
+from tw._native import call
+
+_PATH_MAX = 4096
+
 
 def folder() -> Path:
-    """``TW_CACHE_DIR``, or else libtw's in the user's cache."""
-    if named := os.environ.get("TW_CACHE_DIR"):
-        return Path(named)
-    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(caches, "libtw")
-
-
-def plans_folder() -> Path:
-    return folder() / "plans"
-
-
-def has_plans() -> bool:
-    return os.path.isdir(plans_folder())  # noqa: PTH112 (it never raises)
+    """Return libtw's cache folder, or raise OSError if the environment names none."""
+    path = ffi.new("char[]", _PATH_MAX)
+    call(lib.tw_cuda_cache_folder, path, _PATH_MAX)
+    return Path(os.fsdecode(ffi.string(path)))
 
 
 def write(path: Path, content: bytes) -> None:

@@ -1,18 +1,9 @@
-"""The exceptions. Each is a ``tw.Error``, and also the built-in type that users would catch.
-
-The build imports this module, through the kernel generator, before the library exists.
-"""
+"""The exceptions. Each is a ``tw.Error``, and also the built-in type that users would catch."""
 
 import sys
 import warnings
 
-
-class Error(Exception):
-    """The base of every error that libtw raises."""
-
-    def __str__(self) -> str:
-        # KeyError would put the message in quotes, and OSError would put a number before it.
-        return str(getattr(self, "strerror", None) or (self.args[0] if self.args else ""))
+from tw_kernels.errors import Error as Error
 
 
 class FormatError(Error, ValueError):

@@ -5,18 +5,15 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
-from tw import _arrays, _cache, _operands, _streams
+from tw import _arrays, _compiler, _operands, _streams
 from tw._dtypes import BY_CODE
 from tw._errors import InvalidValueError
 from tw._ffi import ffi, lib
 from tw._glue import Handle
-from tw._native import CData, call, create, options, strings
+from tw._native import CData, call, create, options
 from tw._tensor import Tensor, new_tensor
-
-_SHIPPED = frozenset(name.encode() for name in strings(lib.tw_cuda_kernel))
 
 
 def first_gpu(arrays: Iterable[object]) -> int | None:
@@ -150,24 +147,11 @@ def flags_of(tf32: bool) -> int:
     return int(lib.TW_ALLOW_TF32) if tf32 else 0
 
 
-@cache
-def load_tuned_plans(device: int) -> None:
-    """Once for each GPU. A process that has none doesn't import ``tw.kernels``."""
-    if _cache.has_plans():
-        from tw.kernels._plans import restore
-
-        restore(device)
-
-
 def _prepare(device: int, kernel: bytes | None) -> CData:
-    """Give libtw what it lacks for a product, and return the kernel's name as a C string."""
-    load_tuned_plans(device)
+    """Compile the named kernel unless it is built in, and return its name as a C string."""
     if kernel is None:
         return ffi.NULL
-    if kernel not in _SHIPPED:
-        from tw.kernels._launch import add_product_kernel
-
-        add_product_kernel(kernel.decode(), device)
+    _compiler.provide_kernel(kernel.decode(), device)
     return ffi.new("char[]", kernel)
 
 

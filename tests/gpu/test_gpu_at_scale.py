@@ -5,7 +5,7 @@ import torch
 
 import tw
 from support.gpu import need_real_gpu
-from tw.kernels._gemm.catalog import SHIPPED
+from tw_kernels.shipped.catalog import SHIPPED
 
 TOLERANCES = {"float16": 1e-3, "bfloat16": 5e-3, "float32": 1e-5, "float64": 1e-13, "int8": 0}
 

@@ -1,7 +1,5 @@
 """Kernels that NVRTC compiles: users' own, other tiles, and the candidates of tuning."""
 
-import json
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,6 @@ import tw
 from support.gpu import on_cpu, on_gpu, random
 from support.products import assert_product
 from support.programs import python
-from tw import _cache
 from tw.kernels import (
     Pointer,
     block_index,
@@ -26,16 +23,14 @@ from tw.kernels import (
 
 pytestmark = pytest.mark.usefixtures("nvrtc")
 
-# Prints the plan for float32 operands of 2 x K and K x 24, after a first product on the GPU.
+# Prints the plan for float32 operands of 2 x 1024 and 1024 x 24, and checks their product.
 PLAN_IN_A_NEW_PROCESS = """
-import sys, warnings, numpy as np, tw
-k = int(sys.argv[1])
-a, b = tw.Tensor(np.ones((2, k), "f4")).cuda(), tw.Tensor(np.ones((24, k), "f4")).cuda().T
-with warnings.catch_warnings(record=True) as caught:
-    assert (tw.matmul(a, b).cpu().numpy() == k).all()
-from tw.kernels._plans import Operand, Problem
-print(*Problem(0, *(Operand.of(tw._arrays.view(x)) for x in (a, b)), False).plan())
-print(*(each.message for each in caught), sep="\\n")
+import sys, numpy as np, tw
+a, b = (tw.Tensor(np.ones((rows, 1024), "f4")).cuda() for rows in (2, 24))
+assert (tw.matmul(a, b.T).cpu().numpy() == 1024).all()
+assert "tw.kernels" not in sys.modules
+from tw.kernels._tune import _Trial
+print(*_Trial(0, a, b.T, False).plan())
 """
 
 
@@ -81,6 +76,26 @@ def test_each_type_of_parameter():
     assert on_cpu(out).tolist() == values
 
 
+@pytest.mark.parametrize(
+    ("architecture", "runs_on"),
+    [("sm_89", lambda chip: chip >= (8, 9)), ("sm_90a", lambda chip: chip == (9, 0))],
+    ids=["sm_89", "sm_90a"],
+)
+def test_a_kernel_runs_only_on_its_architecture(architecture, runs_on):
+    @kernel(threads=1, architecture=architecture)
+    def seven(out: Pointer[i32]) -> None:
+        out[0] = 7
+
+    for index, device in enumerate(tw.cuda.devices()):
+        out = on_gpu(np.zeros(1, "i4"), device=index)
+        if runs_on(device.capability):
+            seven.launch(1, out)
+            assert on_cpu(out).tolist() == [7]
+        else:
+            with pytest.raises(tw.UnsupportedError, match=f"needs {architecture}, which cuda:"):
+                seven.launch(1, out)
+
+
 def test_bad_arguments():
     x = on_gpu(np.ones(4, "f4"))
     with pytest.raises(TypeError, match=r"y takes an array on a GPU, .* ndarray is on none"):
@@ -105,28 +120,23 @@ def test_another_tile_by_name():
 
 def test_a_tuned_plan_serves_later_processes(tmp_path, monkeypatch):
     monkeypatch.setenv("TW_CACHE_DIR", str(tmp_path))
-    usual = python(PLAN_IN_A_NEW_PROCESS, 1024).split()
     timings = tune(on_gpu(random((2, 1024), "f4")), on_gpu(random((24, 1024), "f4").T))
     assert len({each.kernel for each in timings} - set(tw.cuda.kernels())) > 1
     assert len({each.splits for each in timings}) > 1
     assert timings == sorted(timings, key=lambda each: each.seconds)
-    (path,) = _cache.plans_folder().glob("*/*")
-    saved = json.loads(path.read_text())
-    assert (saved["kernel"], saved["splits"]) == timings[0][:2]
+    (path,) = tmp_path.glob("plans/*/*/*.plan")
+    fastest = [timings[0].kernel, str(timings[0].splits)]
+    assert path.read_text().split()[-2:] == fastest
+    assert python(PLAN_IN_A_NEW_PROCESS).split() == fastest
 
-    # The fastest may be the usual one, so a plan that surely isn't shows that the file is read.
-    other = next(each for each in timings if each.kernel not in tw.cuda.kernels())
-    path.write_text(json.dumps(saved | {"kernel": other.kernel, "splits": 3}))
-    assert python(PLAN_IN_A_NEW_PROCESS, 1024).split() == [other.kernel, "3"]
-    assert python(PLAN_IN_A_NEW_PROCESS, 1028).split()[0] == usual[0]
 
-    damages = ["", "[]", json.dumps(saved | {"kernel": "gone"}), json.dumps(saved | {"splits": -1})]
-    for number, damaged in enumerate(damages):
-        path.with_name(f"{number}.v1.json").write_text(damaged)
-    path.rename(path.with_name("later.v2.json"))
-    plan, *warnings = python(PLAN_IN_A_NEW_PROCESS, 1024).splitlines()
-    assert plan.split() == usual
-    assert ["is ignored" in warning for warning in warnings] == [True] * len(damages)
+def test_tuning_only_warns_if_it_cannot_save(tmp_path, monkeypatch):
+    a = on_gpu(random((1, 8), "f4"))
+    tune(a, a.T)  # compiles the candidates while there is a cache for them
+    (tmp_path / "plans").touch()
+    monkeypatch.setenv("TW_CACHE_DIR", str(tmp_path))
+    with pytest.warns(UserWarning, match="can't save the plan in .*; set TW_CACHE_DIR"):
+        assert tune(a, a.T)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tw
 from support.gpu import FLOATS, ON_STAND_IN, bfloat16, on_cpu, on_gpu, random
 from support.products import ACTIVATIONS, assert_product, laid_out, sizes
-from tw.kernels._gemm.catalog import SHIPPED
+from tw_kernels.shipped.catalog import SHIPPED
 
 MIXES = [(dtype, dtype) for dtype in FLOATS] + [(np.dtype("f4"), half) for half in FLOATS[:2]]
 EXAMPLES = settings(max_examples=60 if ON_STAND_IN else 400)

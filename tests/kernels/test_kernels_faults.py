@@ -1,6 +1,7 @@
 """The simulator catches bugs: in the shipped kernels, broken on purpose, and in small ones."""
 
 import importlib
+import shutil
 import sys
 from pathlib import Path
 
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import tw.kernels as tk
-from tw.kernels import Pointer, _gemm, f32, i32, kernel, thread_index
+from tw.kernels import Pointer, f32, i32, kernel, thread_index
+from tw.kernels._checks import cases
+from tw_kernels import shipped
 
 pytestmark = pytest.mark.pure
 TENSOR = "tensor_float16_nt_64x64x64_s4"
@@ -21,15 +24,16 @@ def broken(tmp_path, monkeypatch):
     """Make a case for a copy of the shipped kernels, in which one piece of text is replaced."""
 
     def broken(name, file, old, new, **problem):
-        (tmp_path / "broken").mkdir()
-        for source in Path(_gemm.__file__).parent.glob("*.py"):
-            text = source.read_text().replace("tw.kernels._gemm", "broken")
+        copy = tmp_path / "broken"
+        shutil.copytree(Path(shipped.__file__).parent, copy, ignore=shutil.ignore_patterns("*.pyc"))
+        for source in copy.rglob("*.py"):
+            text = source.read_text().replace("tw_kernels.shipped", "broken")
             if source.stem == file:
                 assert old in text
                 text = text.replace(old, new, 1)
-            (tmp_path / "broken" / source.name).write_text(text)
+            source.write_text(text)
         monkeypatch.syspath_prepend(tmp_path)
-        cases, catalog = (importlib.import_module(f"broken.{x}") for x in ("cases", "catalog"))
+        catalog = importlib.import_module("broken.catalog")
         sizes = {"m": 70, "n": 40, "k": 390} | problem
         return cases.product_case(catalog.entry(name), cases.Problem(**sizes))
 

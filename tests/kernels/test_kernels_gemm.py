@@ -7,10 +7,11 @@ import pytest
 import torch
 
 from tw._cli import main
-from tw.kernels._gemm import check
-from tw.kernels._gemm.arguments import ACTIVATIONS
-from tw.kernels._gemm.cases import Problem, product_case, random_case
-from tw.kernels._gemm.catalog import SHIPPED, candidates, entry
+from tw.kernels._checks import check
+from tw.kernels._checks.cases import Problem, product_case, random_case
+from tw_kernels.shipped.catalog import SHIPPED, entry
+from tw_kernels.shipped.gemm.catalog import candidates
+from tw_kernels.shipped.gemm.product import ACTIVATIONS
 
 pytestmark = pytest.mark.pure
 SMALL = "tensor_bfloat16_nn_64x64x64_s4"

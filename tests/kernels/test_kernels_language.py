@@ -2,9 +2,6 @@
 
 import math
 import pickle
-import subprocess
-import sys
-from pathlib import Path
 from typing import NamedTuple
 
 import ml_dtypes
@@ -332,17 +329,3 @@ def test_a_fault_can_be_sent_to_another_process():
         scale.simulate(1, np.ones(4, "f4"), 2, 5)
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (str(copy), vars(copy)) == (str(caught.value), vars(caught.value))
-
-
-def test_printing_needs_only_the_standard_library():
-    program = (
-        "import sys, types\n"
-        "sys.modules['tw'] = types.ModuleType('tw')\n"
-        f"sys.modules['tw'].__path__ = [{str(Path(tw.__file__).parent)!r}]\n"
-        "from tw.kernels._gemm.catalog import SHIPPED\n"
-        "printed = [each.kernel.cuda() for each in SHIPPED.values()]\n"
-        "print(sum('__global__' in text for text in printed), len(SHIPPED))\n"
-        "assert 'tw._ffi' not in sys.modules"
-    )
-    printed, count = subprocess.check_output([sys.executable, "-ISc", program]).split()
-    assert printed == count

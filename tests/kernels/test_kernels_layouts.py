@@ -9,9 +9,9 @@ import pytest
 from support import cuda, samples
 from support.compiled import interpret
 from support.programs import need, run
-from tw.kernels._cuda import print_module
-from tw.kernels._gemm.arguments import DTYPES
 from tw.kernels._simulator import layouts
+from tw_kernels.cuda import print_module
+from tw_kernels.shipped.arguments import DTYPES
 
 pytestmark = pytest.mark.builds
 
@@ -68,7 +68,7 @@ def test_the_simulator_s_layouts_for_ldmatrix(count, transposed):
 def laid_out_by_cute():
     found = {dtype: samples.product(DTYPES[dtype], *cute_mma(dtype)) for dtype in PRODUCTS}
     found |= {load: samples.matrix_load(*load, cute_ldmatrix(*load)) for load in LOADS}
-    return found, cuda.ptx_of(print_module(sample.kernel for sample in found.values()))
+    return found, cuda.ptx_of(print_module(sample.kernel._program for sample in found.values()))
 
 
 @pytest.mark.parametrize("instruction", PRODUCTS + LOADS, ids=str)

@@ -9,7 +9,7 @@ import pytest
 from support import cuda
 from support.compiled import fat_binaries
 from support.programs import run
-from tw.kernels._gemm.catalog import SHIPPED
+from tw_kernels.shipped.catalog import SHIPPED
 
 pytestmark = pytest.mark.builds
 

@@ -3,9 +3,9 @@
 import pytest
 
 import tw
-from tw.kernels import _nvrtc
+from tw import _nvrtc
 
-pytestmark = [pytest.mark.pure, pytest.mark.usefixtures("nvrtc")]
+pytestmark = pytest.mark.usefixtures("nvrtc")
 
 SOURCE = 'extern "C" __global__ void fill(int *out) { *out = 12345; }\n'
 

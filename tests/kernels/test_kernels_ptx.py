@@ -9,11 +9,11 @@ import pytest
 from support import cuda, samples
 from support.compiled import fat_binaries, interpret
 from tw.kernels import bf16, f16, f32, i8
-from tw.kernels._cuda import print_module
-from tw.kernels._cuda.prelude import DEFINITIONS
-from tw.kernels._gemm import cases
-from tw.kernels._gemm.catalog import SHIPPED
+from tw.kernels._checks import cases
 from tw.kernels._simulator import layouts
+from tw_kernels.cuda import print_module
+from tw_kernels.cuda.prelude import DEFINITIONS
+from tw_kernels.shipped.catalog import SHIPPED
 
 pytestmark = pytest.mark.builds
 
@@ -66,7 +66,7 @@ def test_a_product_of_many_tiles_matches_float64(name):
 
 @pytest.fixture(scope="module")
 def compiled_samples():
-    source = print_module(sample.kernel for sample in SAMPLES.values())
+    source = print_module(sample.kernel._program for sample in SAMPLES.values())
     # ptxas checks what the interpreter doesn't, such as the types of registers.
     return cuda.compile_cuda(source, "-fatbin", "-arch=sm_80")
 

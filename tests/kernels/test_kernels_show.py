@@ -12,9 +12,10 @@ import pytest
 import tw
 from support.browser import browse, chromium, resize  # noqa: F401
 from tw.kernels import Pointer, barrier, f32, kernel, shared, thread_index
-from tw.kernels._gemm.catalog import SHIPPED, entry
 from tw.kernels._show import page, page_of
 from tw.kernels._show.launches import Launch
+from tw_kernels.shipped import gemm
+from tw_kernels.shipped.catalog import SHIPPED, entry
 
 pytestmark = pytest.mark.pure
 
@@ -129,7 +130,7 @@ def test_keys_step_through_the_k_loop(show):
         seen.append(shown.text("#caption b"))
         line = shown.text("#source .current").strip()
         file, number = shown.text("#file").split(":")
-        source = Path(tw.kernels.__file__).with_name("_gemm") / file
+        source = Path(gemm.__file__).with_name(file)
         assert line == source.read_text().splitlines()[int(number) - 1].strip()
         assert seen[-1] in line + shown.text("#calls")
         shown.press(Keys.RIGHT)

@@ -1,22 +1,31 @@
 """Kernels of tw.kernels as nvcc compiles them, and running those on the stand-in driver."""
 
 import functools
+import os
 import runpy
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
 from support import cuda
 from support.programs import ROOT
-from tw.kernels import _ir as ir
-from tw.kernels._gemm.catalog import SHIPPED
+from tw_kernels import ir
+from tw_kernels.shipped.catalog import SHIPPED
+
+FATBINS = Path(os.environ.get("TW_FATBIN_CACHE") or ROOT / "build" / "fatbins")
+
+
+def generator():
+    """Return the names that the build's script defines."""
+    return SimpleNamespace(**runpy.run_path(ROOT / "libtw/kernels/generate.py"))
 
 
 @functools.cache
 def fat_binaries():
     """Return the path of each shipped kernel's fat binary, as the build makes it."""
-    compile_kernels = runpy.run_path(ROOT / "libtw/ops/gemm/cuda/generate.py")["compile_kernels"]
-    sources = {name: entry.kernel.cuda() for name, entry in SHIPPED.items()}
-    return compile_kernels(str(cuda.nvcc()), sources, ROOT / "build" / "fatbins")
+    kernels = (entry.kernel for entry in SHIPPED.values())
+    return generator().compile_kernels(str(cuda.nvcc()), kernels, FATBINS)
 
 
 def interpret(image, kernel, grid, *arguments):

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kOldestMajor = 8;
 
-// A pool gives its free memory back at each synchronization, all but this much.
+// At each synchronization, the pool releases all of its free memory but this much.
 constexpr uint64_t kWorkspaceToKeep = 256 << 20;
 
 struct Description {
@@ -90,7 +90,8 @@ const Device &Device::at(int index) {
   });
 }
 
-// In any but the relaxed mode, allocating here would ruin a capture on another stream or thread.
+// A Queue sets the relaxed capture mode. In any other mode, an allocation would invalidate a
+// capture on another stream or thread.
 Queue::Queue(const Device &device, tw_stream stream) : device_(device), stream_(stream) {
   check(driver().push_context(device.context), "enter the GPU's context");
   api().exchange_capture_mode(&capture_mode_);
@@ -145,7 +146,7 @@ bool Event::has_passed() const {
 void order(const Device &device, tw_stream first, tw_stream then) {
   if (first == then) return;
   const Queue earlier(device, first), later(device, then);
-  // The legacy stream never captures, and asking it is an error while a blocking stream does.
+  // The legacy stream never captures, and querying it is an error while a blocking stream captures.
   constexpr tw_stream kLegacy = 1;
   const bool first_captures = first > kLegacy && earlier.is_capturing();
   const bool then_captures = then > kLegacy && later.is_capturing();

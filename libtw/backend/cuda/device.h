@@ -10,18 +10,18 @@ namespace tw::cuda {
 
 inline constexpr int kMaxDevices = 64;
 
-// "cpu", or such as "cuda:0".
+// Returns "cpu", "cuda:0", "cuda:1" and so on.
 std::string name_of(tw_device device);
 
 inline bool is_on_gpu(const View &view) { return view.device.type == TW_DEVICE_CUDA; }
 
-// What the driver says of GPU `index`, even of one that libtw can't use. It makes no context.
+// Describes GPU `index`, even if libtw can't use that GPU. No context is created.
 const tw_cuda_properties &properties_of(int index);
 
-// A GPU that libtw can use, with the primary context, which it shares with the CUDA runtime and so
-// with torch and CuPy. Devices are never destroyed, since the driver may be gone at exit.
+// A GPU that libtw can use. Its context is the primary one, which the CUDA runtime, torch and CuPy
+// use too. Devices are never destroyed, since the driver may be gone at exit.
 struct Device {
-  // Opens it at the first call. Throws if it can't be used.
+  // The first call opens the GPU. Throws if libtw can't use the GPU.
   static const Device &at(int index);
 
   tw_device id() const { return {TW_DEVICE_CUDA, index}; }
@@ -33,7 +33,7 @@ struct Device {
   CUmemPoolHandle_st *workspace_pool;
 };
 
-// One of a device's streams. While it exists, the device's context is this thread's current one.
+// One of a device's streams. While a Queue exists, the device's context is current in its thread.
 class Queue {
  public:
   Queue(const Device &device, tw_stream stream);
@@ -47,7 +47,7 @@ class Queue {
   CUstream_st *handle() const { return reinterpret_cast<CUstream_st *>(stream_); }
 
   bool is_capturing() const;
-  // Throws "can't `action` while ..." if it is.
+  // Throws "can't `action` while ..." if the stream is capturing a CUDA graph.
   void refuse_capture(std::string_view action) const;
 
   // Blocks until the work that is queued has run.
@@ -59,7 +59,7 @@ class Queue {
   int capture_mode_ = kRelaxedCapture;
 };
 
-// A stream of libtw's own, which waits for no other. It must not outlive `other`.
+// A stream of libtw's own, which waits for no other stream. It must not outlive `other`.
 class PrivateStream {
  public:
   explicit PrivateStream(const Queue &other);
@@ -74,7 +74,7 @@ class PrivateStream {
   CUstream_st *handle_ = nullptr;
 };
 
-// The point that a stream had reached when this was made. Thread-safe.
+// The point that a stream had reached when the Event was made. Thread-safe.
 class Event {
  public:
   explicit Event(const Queue &queue);
@@ -85,7 +85,8 @@ class Event {
   // Makes later work on `queue` wait for that point. The host doesn't wait.
   void precede(const Queue &queue) const;
 
-  // It needs a Queue of the device to exist.
+  // Whether the stream has run up to that point. The calling thread must have a Queue of the
+  // device.
   bool has_passed() const;
 
  private:

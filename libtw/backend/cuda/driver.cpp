@@ -40,7 +40,7 @@ void find(void *library, const char *symbol, Function *&out) {
   if (!out) refuse(concat("NVIDIA's driver lacks ", symbol, "; upgrade it"));
 }
 
-// The version comes first, since it says more than the name of an entry point that is missing.
+// The version is checked first, since it explains more than the name of a missing entry point.
 void check_version(void *library) {
   Result (*get_version)(int *);
   find(library, "cuDriverGetVersion", get_version);

@@ -1,7 +1,7 @@
 // NVIDIA's driver, which is loaded when it is first needed.
 //
-// The types and numbers here are those of cuda.h, which the build then doesn't need.
-// tests/cuda/declarations.cpp compares the two.
+// The types and numbers here repeat those of cuda.h, so that the build doesn't need that header.
+// tests/support/stand_in/declarations.cpp compares the two.
 #pragma once
 
 #include <cstddef>
@@ -76,8 +76,7 @@ struct alignas(8) PoolProperties {
   X(launch, cuLaunchKernel, CUfunc_st *, unsigned, unsigned, unsigned, unsigned, unsigned, \
     unsigned, unsigned, CUstream_st *, void **, void **)
 
-// The CUDA release that compiled the kernels, or 0 if the build has none. It is defined beside
-// them.
+// The major version of the CUDA toolkit that compiled the kernels, or 0 in a CPU-only build.
 extern const int kToolkitMajor;
 
 struct Driver {
@@ -91,7 +90,8 @@ struct Driver {
 // The initialized driver. Throws TW_ERR_UNSUPPORTED, with the reason, if there is none to use.
 const Driver &driver();
 
-// Whether this process was forked from one that had loaded the driver. It must not call it.
+// Whether this process was forked from one that had started the driver. Such a process must not
+// call the driver.
 bool is_forked();
 
 // Throws an error that says "can't `action`", and why.

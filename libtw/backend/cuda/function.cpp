@@ -29,6 +29,9 @@ Function::Function(const Device &device, const void *image, std::string name, in
     api.unload_module(module);
     fail_with(result, action);
   }
+  // A cubin and a fat binary each have a NUL in their first 16 bytes, which ends `text`.
+  const std::string_view text = static_cast<const char *>(image);
+  if (text.find(".version") != text.npos) ptx_ = std::make_shared<const std::string>(text);
 }
 
 void Function::launch(const Queue &queue, Grid grid, void *const *arguments) const {

@@ -1,7 +1,9 @@
 // A kernel that is loaded on a GPU.
 #pragma once
 
+#include <memory>
 #include <string>
+#include <tuple>
 
 #include "backend/cuda/device.h"
 
@@ -13,8 +15,19 @@ struct Grid {
   int64_t x = 1, y = 1, z = 1;
 };
 
-// Immutable, and so thread-safe. Its code stays loaded until the process ends, since a stream or a
-// graph may still hold a launch of it.
+// Returns a tuple of pointers to the scalars of a struct of parameters, in the order of its fields.
+template <class T>
+auto addresses_in(const T &value) {
+  if constexpr (std::is_scalar_v<T>) {
+    return std::tuple(const_cast<T *>(&value));
+  } else {
+    return std::apply([](const auto &...field) { return std::tuple_cat(addresses_in(field)...); },
+                      value.fields());
+  }
+}
+
+// A Function is immutable, and so thread-safe. Its code stays loaded until the process ends, since
+// a stream or a graph may still hold a launch of it.
 class Function {
  public:
   // `image` is a fat binary, a cubin, or PTX that ends in NUL.
@@ -23,14 +36,28 @@ class Function {
 
   const Device &device() const { return device_; }
   const std::string &name() const { return name_; }
+  int threads() const { return threads_; }
+  int shared_bytes() const { return shared_bytes_; }
+  // The PTX that the function was loaded from, or null if its image was binary.
+  const std::string *ptx() const { return ptx_.get(); }
 
   // `arguments` points to each of the kernel's arguments. An empty grid launches nothing.
   void launch(const Queue &queue, Grid grid, void *const *arguments) const;
+
+  // Launches a shipped kernel, whose struct of parameters is generated from its signature.
+  void launch_with(const Queue &queue, Grid grid, const auto &parameters) const {
+    const auto launch_at = [&](auto *...address) {
+      void *const arguments[] = {address...};
+      launch(queue, grid, arguments);
+    };
+    std::apply(launch_at, addresses_in(parameters));
+  }
 
  private:
   const Device &device_;
   const std::string name_;
   const int threads_, shared_bytes_;
+  std::shared_ptr<const std::string> ptx_;
   CUfunc_st *handle_ = nullptr;
 };
 

@@ -43,6 +43,34 @@ Bytes allocate(const Queue &queue, int64_t size, Lifetime lifetime) {
   return {std::shared_ptr<std::byte>(data, release), data, size};
 }
 
+Buffer dense_buffer(const Queue &queue, tw_dtype dtype, const Dims &shape, Lifetime lifetime) {
+  View view = c_order_view(nullptr, dtype, shape);
+  Bytes memory = allocate(queue, view.byte_count(), lifetime);
+  view.data = memory.data;
+  view.device = queue.device().id();
+  return {std::move(view), std::move(memory)};
+}
+
+Buffer padded_buffer(const Queue &queue, tw_dtype dtype, const Dims &shape, Lifetime lifetime) {
+  Dims padded = shape;
+  padded.back() = round_up(shape.back(), 16 / info(dtype).size);
+  Buffer buffer = dense_buffer(queue, dtype, padded, lifetime);
+  buffer.view.shape = shape;
+  return buffer;
+}
+
+void check_operand(const View &view, std::string_view role, tw_device device,
+                   std::string_view where) {
+  if (view.device.type != device.type || view.device.index != device.index) {
+    fail(TW_ERR_ARGUMENT, role, " is on ", name_of(view.device), ", but ", where, " is on ",
+         name_of(device), "; copy them to one device first");
+  }
+  check_has_data(view, role);
+  if (view.count() > 0 && !is_aligned(view.data, info(info(view.dtype).component).size)) {
+    fail(TW_ERR_ARGUMENT, role, " is not aligned to its elements, as it must be on a GPU");
+  }
+}
+
 bool is_in_c_order(const View &view) {
   const Dims strides = c_strides(view.shape);
   for (int dim = 0; dim < view.ndim(); ++dim) {
@@ -65,7 +93,7 @@ void upload(const Queue &queue, const View &source, const View &destination) {
   queue.finish();
 }
 
-// The gaps in a strided source come along, which needs no kernel and so serves every dtype.
+// A strided source is downloaded with its gaps, which needs no kernel and so serves every dtype.
 void download(const Queue &queue, const View &source, const View &destination) {
   if (source.count() == 0) return;
   if (source.dtype == destination.dtype && is_in_c_order(source) && is_in_c_order(destination)) {

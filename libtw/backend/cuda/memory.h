@@ -12,13 +12,32 @@ enum class Lifetime {
   Device,  // for use on any stream, so that freeing it waits for the GPU
 };
 
-// Uninitialised, and aligned to 256 bytes.
+// Returns uninitialised memory that is aligned to 256 bytes.
 Bytes allocate(const Queue &queue, int64_t size, Lifetime lifetime);
+
+// Elements on a GPU, and their memory.
+struct Buffer {
+  View view;
+  Bytes memory;
+};
+
+// Returns uninitialised elements in C order.
+Buffer dense_buffer(const Queue &queue, tw_dtype dtype, const Dims &shape,
+                    Lifetime lifetime = Lifetime::Call);
+
+// As dense_buffer(), but each row is padded to a multiple of 16 bytes.
+Buffer padded_buffer(const Queue &queue, tw_dtype dtype, const Dims &shape,
+                     Lifetime lifetime = Lifetime::Call);
+
+// Throws unless a kernel on `device` can read `view`. In the message, `role` names the view, and
+// `where` names an operand that is on `device`.
+void check_operand(const View &view, std::string_view role, tw_device device,
+                   std::string_view where);
 
 bool is_in_c_order(const View &view);
 
-// These take views of one shape that have been checked, and convert on the CPU. They return when
-// the copy is done. The destination of an upload is in C order.
+// Both functions take checked views of one shape, convert dtypes on the CPU, and return when the
+// copy is done. The destination of an upload must be in C order.
 void upload(const Queue &queue, const View &source, const View &destination);
 void download(const Queue &queue, const View &source, const View &destination);
 

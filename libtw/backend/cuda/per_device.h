@@ -1,4 +1,4 @@
-// State that each GPU has one of.
+// A value for each GPU.
 #pragma once
 
 #include <array>
@@ -10,11 +10,11 @@
 
 namespace tw::cuda {
 
-// For a `constinit` global. Its values are made on first use, and never destroyed.
+// A PerDevice is a `constinit` global. Its values are made on first use, and never destroyed.
 template <class T>
 class PerDevice {
  public:
-  // `make()` returns a unique_ptr. If it throws, it runs again at the next call.
+  // `make()` returns a unique_ptr. If `make` throws, the next call runs it again.
   template <class Make>
   T &get(int index, const Make &make) {
     std::atomic<T *> &slot = values_[index];
@@ -24,7 +24,7 @@ class PerDevice {
     return *slot;
   }
 
-  // Null if it has not been made.
+  // Returns null if the device's value has not been made.
   T *find(int index) const { return values_[index].load(std::memory_order_acquire); }
 
  private:

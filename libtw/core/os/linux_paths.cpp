@@ -30,6 +30,16 @@ std::optional<std::string> read_text(const std::string &path) {
   return count == 0 ? std::optional(text) : std::nullopt;
 }
 
+void make_folders(const std::string &path) {
+  for (size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (!file_info(folder) && mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) {
+      fail_with(errno, "can't make the folder");
+    }
+  }
+}
+
 std::optional<FileInfo> file_info(const std::string &path) {
   struct stat status{};
   if (stat(path.c_str(), &status) == 0) return FileInfo{S_ISDIR(status.st_mode), status.st_size};

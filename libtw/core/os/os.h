@@ -23,6 +23,9 @@ std::optional<FileInfo> file_info(const std::string &path);
 // The names in a folder, sorted.
 std::vector<std::string> list_folder(const std::string &path);
 
+// Makes a folder, and any of its parents that are missing.
+void make_folders(const std::string &path);
+
 // `path` as it would be from any working directory. Links are left as they are.
 std::string absolute_path(const std::string &path);
 

@@ -16,8 +16,8 @@ from tw._errors import InvalidValueError
 from tw._text import counted, print_table, printable
 
 if TYPE_CHECKING:
-    from tw.kernels._gemm.catalog import Entry
-    from tw.kernels._gemm.check import Verdict
+    from tw.kernels._checks.check import Verdict
+    from tw_kernels.shipped.entry import Entry
 
 _SHOWN = "tensor_bfloat16_nt_64x64x64_s4"
 
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _entries(patterns: list[str]) -> list[Entry]:
-    from tw.kernels._gemm.catalog import SHIPPED, entry
+    from tw_kernels.shipped.catalog import SHIPPED, entry
 
     names = [name for each in patterns or ["*"] for name in fnmatch.filter(SHIPPED, each) or [each]]
     return [entry(name) for name in dict.fromkeys(names)]
@@ -96,9 +96,9 @@ def _list(args: argparse.Namespace) -> int:
 
 def _emit(args: argparse.Namespace) -> int:
     """Print kernels as one CUDA file."""
-    from tw.kernels._cuda import print_module
+    from tw_kernels.cuda import print_module
 
-    source = print_module(each.kernel for each in _entries(args.kernels))
+    source = print_module(each.kernel._program for each in _entries(args.kernels))
     if args.output:
         _write(args.output, source)
     else:
@@ -123,7 +123,7 @@ def _verdicts(check: Callable[[str], Verdict], names: list[str]) -> Iterator[Ver
 
 def _check(args: argparse.Namespace) -> int:
     """Simulate kernels on random cases, beside float64. Exit with 1 if one fails."""
-    from tw.kernels._gemm.check import check
+    from tw.kernels._checks.check import check
 
     start = time.perf_counter()
     names = [each.name for each in _entries(args.kernels)]

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any
 
 from tw._errors import DTypeError, InvalidTypeError, InvalidValueError
-from tw.kernels import _ir as ir
 from tw.kernels._dataflow import Dataflow
+from tw_kernels import ir
 
 
 def scalar_argument(name: str, of: ir.Type, value: Any) -> int | float:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Container, Iterable
 
-from tw.kernels import _ir as ir
+from tw_kernels import ir
 
 
 class Dataflow:

@@ -1,20 +1,8 @@
-"""The errors of writing a kernel, and of running it in the simulator."""
+"""The error that the simulator raises for a bug in a kernel."""
 
 from typing import Any
 
 from tw._errors import Error
-from tw.kernels._ir import Site
-
-
-def describe(site: Site) -> str:
-    return "".join(
-        f"\n  {'called from' if depth else 'at'} {line}: {line.text}"
-        for depth, line in enumerate(site)
-    )
-
-
-class LanguageError(Error, TypeError):
-    """A kernel says something that the language can't."""
 
 
 class Fault(Error, RuntimeError):

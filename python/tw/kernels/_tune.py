@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tw import _arrays, _gpu, _streams, cuda
+from tw import _arrays, _compiler, _gpu, _streams, cuda
 from tw._errors import DeviceError, InvalidValueError, warn
-from tw._ffi import lib
+from tw._ffi import ffi, lib
 from tw._gemm import matmul
 from tw._native import call, options
 from tw._tensor import Tensor
-from tw.kernels._gemm import catalog
-from tw.kernels._plans import Operand, Plan, Problem
+from tw_kernels.shipped.catalog import entry
+from tw_kernels.shipped.gemm.catalog import candidates
 
 _ROUNDS = 3
 _SECONDS_PER_ROUND = 0.01
@@ -26,6 +26,13 @@ _LEAST_SPLIT_DEPTH = 256
 _CHECKED_ROWS = 32
 _SIGNIFICANT_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 _TF32_BITS = 11
+
+
+class Plan(NamedTuple):
+    """A kernel, and the number of parts that it splits K into."""
+
+    kernel: str
+    splits: int
 
 
 class Timing(NamedTuple):
@@ -40,40 +47,28 @@ def tune(a: object, b: object, *, tf32: bool = False) -> list[Timing]:
     """Time ``a @ b`` with each tile and split of K, and return the timings, fastest first.
 
     The fastest is saved. Products and layers with these dtypes, sizes and transpositions then use
-    it, in this Python process and in later ones on the same kind of GPU. For a layer, pass ``x``
-    and ``weight.T``. A candidate whose result differs from float64's is left out, with a warning.
+    that plan, in this process and in later Python, C and Go programs on the same kind of GPU. For a
+    layer, pass ``x`` and ``weight.T``. A candidate whose result differs from float64's is left out,
+    with a warning.
     """
     device = _streams.gpu_of(a)
     if device is None or _streams.gpu_of(b) != device:
         raise InvalidValueError("tuning needs two arrays on one GPU")
     trial = _Trial(device, Tensor(a), Tensor(b), tf32)
-    problem = trial.problem
-    before = problem.plan()
+    before = trial.plan()
     try:
-        problem.use(None)
-        passed = [plan for plan in _candidates(problem) if trial.check(plan)]
+        trial.use(None)
+        passed = [plan for plan in trial.candidates() if trial.check(plan)]
         if not passed:
             raise DeviceError(f"no kernel gives the right product on cuda:{device}")
-        # In rounds, so that a GPU which is warming up or slowing down favours none.
+        # The candidates take turns, so that a GPU which is warming up or slowing down favours none.
         rounds = [[trial.time(plan) for plan in passed] for _ in range(_ROUNDS)]
     finally:
-        problem.use(before)
+        trial.use(before)
     seconds = dict(zip(passed, map(min, zip(*rounds, strict=True)), strict=True))
     passed.sort(key=seconds.__getitem__)
-    problem.use(passed[0])
-    problem.save(passed[0])
+    trial.save(passed[0])
     return [Timing(*plan, seconds[plan]) for plan in passed]
-
-
-def _candidates(problem: Problem) -> Iterator[Plan]:
-    """Each tile of the heuristic's family: unsplit, split as it would be, and twice as much."""
-    usual = catalog.entry(problem.plan().kernel)
-    most = max(problem.a.shape[-1] // _LEAST_SPLIT_DEPTH, 1)
-    for name in (entry.name for entry in catalog.candidates(usual)):
-        problem.use(Plan(name, 0))
-        splits = problem.plan().splits
-        for count in sorted({1, splits, min(2 * splits, most) if splits > 1 else 1}):
-            yield Plan(name, count)
 
 
 class _Trial:
@@ -82,17 +77,46 @@ class _Trial:
     def __init__(self, device: int, a: Tensor, b: Tensor, tf32: bool) -> None:
         if min(a.ndim, b.ndim) < 2 or 0 in a.shape + b.shape:
             raise InvalidValueError(f"tuning needs matrices with elements, not {a} and {b}")
-        _gpu.load_tuned_plans(device)
+        self._device = device
         self._views = [_arrays.view(a), _arrays.view(b)]
         self._operands = a, b
         self._settings = options("tw_gemm_options", flags=_gpu.flags_of(tf32))
-        left, right = map(Operand.of, self._views)
-        self.problem = Problem(device, left, right, bool(tf32))
+        self._problem = (*self._views, self._settings.flags)
         self._result = _gpu.empty_product(a, *self._views)
         self._views.append(_arrays.view(self._result))
         self._rows = np.unique(np.linspace(0, a.shape[-2] - 1, _CHECKED_ROWS).astype(int))
         self._expected, self._tolerance = self._compute_on_cpu(tf32)
         self._launches: dict[Plan, int] = {}
+
+    def plan(self) -> Plan:
+        """Return the plan that libtw uses for the product."""
+        kernel, splits = ffi.new("char **"), ffi.new("int32_t *")
+        call(lib.tw_cuda_get_plan, *self._problem, kernel, splits)
+        return Plan(ffi.string(kernel[0]).decode(), splits[0])
+
+    def use(self, plan: Plan | None) -> None:
+        """Set the plan. The heuristic chooses the splits if they are 0, and all of it for None."""
+        if plan is None:
+            call(lib.tw_cuda_set_plan, *self._problem, ffi.NULL, 0)
+        else:
+            _compiler.provide_kernel(plan.kernel, self._device)
+            call(lib.tw_cuda_set_plan, *self._problem, plan.kernel.encode(), plan.splits)
+
+    def save(self, plan: Plan) -> None:
+        self.use(plan)
+        try:
+            call(lib.tw_cuda_save_plan, *self._problem)
+        except OSError as error:
+            warn(f"{error}; set TW_CACHE_DIR")
+
+    def candidates(self) -> Iterator[Plan]:
+        """Yield each tile of the plan's family, with 1 split, the heuristic's, and twice those."""
+        most = max(self._operands[0].shape[-1] // _LEAST_SPLIT_DEPTH, 1)
+        for tile in candidates(entry(self.plan().kernel)):
+            self.use(Plan(tile.name, 0))
+            splits = self.plan().splits
+            for count in sorted({1, splits, min(2 * splits, most) if splits > 1 else 1}):
+                yield Plan(tile.name, count)
 
     def _compute_on_cpu(self, tf32: bool) -> tuple[NDArray[Any], NDArray[Any]]:
         a, b = (each.cpu().numpy() for each in self._operands)
@@ -113,13 +137,13 @@ class _Trial:
         return expected, error * matmul(abs(rows), abs(b)) + rounding + smallest
 
     def _run(self, plan: Plan, count: int) -> float:
-        self.problem.use(plan)
+        self.use(plan)
         a, b, c = self._views
-        cuda.synchronize(self.problem.device)
+        cuda.synchronize(self._device)
         start = time.perf_counter()
         for _ in range(count):
             call(lib.tw_gemm, 1.0, a, b, 0.0, c, self._settings)
-        cuda.synchronize(self.problem.device)
+        cuda.synchronize(self._device)
         return (time.perf_counter() - start) / count
 
     def check(self, plan: Plan) -> bool:
@@ -130,7 +154,7 @@ class _Trial:
         try:
             self._run(plan, 1)
         except DeviceError as error:
-            cuda.synchronize(self.problem.device)  # raises again if the GPU itself has failed
+            cuda.synchronize(self._device)  # raises again if the GPU itself has failed
             warn(f"tuning leaves out {plan.kernel}: {error}")
             return False
         found = self._result.cpu().numpy()[..., self._rows, :].astype(np.float64)

@@ -9,7 +9,7 @@ import tw
 from support.gpu import bfloat16, on_cpu, on_gpu, random, view_at
 from support.products import assert_product
 from tw.kernels import tune
-from tw.kernels._gemm.catalog import SHIPPED
+from tw_kernels.shipped.catalog import SHIPPED
 
 GLOBAL_CAPTURE = 0
 

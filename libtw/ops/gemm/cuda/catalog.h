@@ -1,26 +1,16 @@
-// The GPU kernels that the build has embedded. generate.py writes the table, from the catalog in
-// tw.kernels.
+// What libtw knows about each kernel for products. kernels/tw_kernels/shipped/gemm defines them.
 #pragma once
 
-#include <span>
-#include <string_view>
-
-#include "tw.h"
+#include "backend/cuda/registry.h"
 
 namespace tw::cuda {
 
 enum class Family {
   Tensor,   // a product on tensor cores, which for float32 is in TF32
-  Plain,    // a product on the plain cores
+  Plain,    // a product on CUDA cores
   Rows,     // a product of a few rows
   Combine,  // sums the parts of a product whose K was split, and applies the epilogue
-  Copy,     // copies, converts and scales
-  Indices,  // checks indices, and narrows them
 };
-
-inline bool is_product(Family family) {
-  return family == Family::Tensor || family == Family::Plain || family == Family::Rows;
-}
 
 struct Tile {
   int m, n, k;
@@ -33,24 +23,22 @@ struct Layout {
   friend auto operator<=>(const Layout &, const Layout &) = default;
 };
 
-struct KernelInfo {
-  const char *name;
+struct KernelInfo : KernelCode {
   Family family;
-  tw_dtype a, b, c, sums;  // TW_DTYPE_UNKNOWN where the family has none
+  tw_dtype a, b, c;  // a Combine kernel has only c
   Tile tile;
-  Layout layout;  // that a tensor kernel, or one for rows, is fast for
-  int threads, shared_bytes;
-  const unsigned char *image;
+  Layout layout;               // the layout for which a Tensor or a Rows kernel is fast
+  const char *like = nullptr;  // if the kernel is not shipped, the shipped kernel with another tile
 };
 
-// Empty in a CPU-only build.
-extern const std::span<const KernelInfo> kShippedKernels;
+// The first-use check of every KernelInfo.
+Difference check_gemm_kernel(Trial &trial, const KernelCode &code, const Function &function);
 
-// The copy kernels' number for each dtype that they know.
-struct DTypeCode {
-  tw_dtype dtype;
-  int32_t code;
-};
-extern const std::span<const DTypeCode> kDTypeCodes;
+// Returns null unless `code` is a kernel that multiplies, which a Combine kernel does not.
+inline const KernelInfo *as_product(const KernelCode *code) {
+  if (!code || code->check != check_gemm_kernel) return nullptr;
+  const auto *const kernel = static_cast<const KernelInfo *>(code);
+  return kernel->family == Family::Combine ? nullptr : kernel;
+}
 
 }  // namespace tw::cuda

@@ -1,4 +1,4 @@
-// The general product on a GPU, and the plans for it.
+// The general product on a GPU.
 #pragma once
 
 #include "ops/gemm/cuda/product.h"
@@ -9,13 +9,7 @@ namespace tw::cuda {
 void gemm(gemm::Operands operands, const gemm::IndexViews &indices, const Settings &settings,
           tw_stream stream);
 
-// The plan for products of operands with these dtypes, shapes and strides, on their device.
-Plan plan_for(const View &a, const View &b, bool allows_tf32);
-
-// With a null `kernel`, the heuristic decides again. No `splits` leaves those to it.
-void set_plan(const View &a, const View &b, bool allows_tf32, const char *kernel, int splits);
-
-// Does all that a first use would, for every kernel of the device.
-void warm_up(const Device &device);
+// Returns the GPU of `a` and `b`, and the Problem of a @ b with a result in C order.
+std::pair<const Device &, Problem> locate(const View &a, const View &b, bool allows_tf32);
 
 }  // namespace tw::cuda

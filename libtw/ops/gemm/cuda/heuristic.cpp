@@ -7,26 +7,28 @@
 #include "core/arithmetic.h"
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "ops/gemm/shapes.h"
 
 namespace tw::cuda {
 namespace {
 
-// The kernel for rows reads B once for each of its tiles. Tensor cores overtake it after the first,
-// since their wasted rows cost next to nothing; plain cores take longer to.
+// The Rows kernel reads B once for each tile of rows. A Tensor kernel is faster from the second
+// tile on, since its unused rows cost next to nothing. A Plain kernel is faster only after several
+// tiles.
 constexpr int64_t kRowsBeforeTensor = 4, kRowsBeforePlain = 16;
 
-// Loading one element of a tile's edge costs as much as this many of its multiply-adds.
+// Loading one element of a tile's edge costs as much as this many multiply-adds.
 constexpr double kCostOfLoad = 48;
 
 // A split must pay for writing its sums, and for a second launch.
 constexpr int64_t kLeastSplitDepth = 256, kMostSplits = 16;
 
-// A multiprocessor holds one block of a tile with this many elements, and at least two of a
-// smaller.
+// A multiprocessor holds one block of a tile with this many elements, and at least two
+// blocks of a smaller tile.
 constexpr int kLargeTile = 128 * 128;
 
-// With fewer multiply-adds, one more launch takes longer than the slow loop.
+// Below this many multiply-adds, launching a copy costs more than the kernel's unaligned loop does.
 constexpr double kLeastWorkToRepack = 1 << 20;
 
 bool is_tf32(const KernelInfo &kernel) {
@@ -56,7 +58,7 @@ int copies_for(const Problem &problem, const KernelInfo &kernel) {
           (has_layout && kernel.layout.b_along_k != problem.layout.b_along_k));
 }
 
-// The work of the busiest multiprocessor.
+// Estimates the work of the busiest multiprocessor.
 double cost_of(const Problem &problem, const KernelInfo &kernel, int multiprocessors) {
   const Tile &tile = kernel.tile;
   const int splits = choose_splits(problem, kernel, multiprocessors);
@@ -71,8 +73,16 @@ bool can_serve(const KernelInfo &kernel, const Problem &problem) {
   const auto takes = [](tw_dtype wanted, tw_dtype given) {
     return wanted == given || (wanted == TW_FLOAT32 && gemm::sums_in_float32(given));
   };
-  return is_product(kernel.family) && takes(kernel.a, problem.a) && takes(kernel.b, problem.b) &&
+  return takes(kernel.a, problem.a) && takes(kernel.b, problem.b) &&
          (problem.allows_tf32 || !is_tf32(kernel));
+}
+
+void check_serves(const KernelInfo &kernel, const Problem &problem) {
+  if (can_serve(kernel, problem)) return;
+  Problem with_tf32 = problem;
+  with_tf32.allows_tf32 = problem.a == TW_FLOAT32;
+  fail(TW_ERR_ARGUMENT, "the kernel ", quote(kernel.name), " can't multiply ", info(problem.a).name,
+       " by ", info(problem.b).name, can_serve(kernel, with_tf32) ? " unless TF32 is allowed" : "");
 }
 
 bool prefers_transpose(int64_t m, int64_t n) { return n <= kRowsBeforePlain && m > n; }
@@ -85,15 +95,18 @@ int choose_splits(const Problem &problem, const KernelInfo &kernel, int multipro
       std::clamp<int64_t>(std::min(static_cast<int64_t>(room), deep_enough), 1, kMostSplits));
 }
 
-Plan choose_plan(const Problem &problem, int multiprocessors) {
+Plan choose_plan(const Problem &problem, const Device &device) {
+  const int multiprocessors = device.properties.multiprocessors;
   const Family family = choose_family(problem);
   const KernelInfo *best = nullptr;
   std::pair<int, double> least;
-  for (const KernelInfo &kernel : kShippedKernels) {
-    if (kernel.family != family || !can_serve(kernel, problem)) continue;
-    const std::pair cost(copies_for(problem, kernel), cost_of(problem, kernel, multiprocessors));
+  for (const KernelCode *code : kShippedKernels) {
+    const KernelInfo *const kernel = as_product(code);
+    if (!kernel || kernel->family != family || !can_serve(*kernel, problem)) continue;
+    if (!kernel->architecture.runs_on(device)) continue;
+    const std::pair cost(copies_for(problem, *kernel), cost_of(problem, *kernel, multiprocessors));
     if (!best || cost < least) {
-      best = &kernel;
+      best = kernel;
       least = cost;
     }
   }

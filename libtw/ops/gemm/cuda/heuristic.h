@@ -5,12 +5,12 @@
 
 namespace tw::cuda {
 
-// All that the choice depends on.
+// Everything about a product that the choice depends on.
 struct Problem {
   tw_dtype a, b;
   int64_t m, n, k, batch;
   Layout layout;
-  bool allows_tf32;  // only where it matters: in a product that has a float32 kernel
+  bool allows_tf32;  // false unless a float32 kernel would compute the product
 
   friend auto operator<=>(const Problem &, const Problem &) = default;
 };
@@ -18,15 +18,19 @@ struct Problem {
 struct Plan {
   const KernelInfo *kernel;
   int splits;
+  bool is_restored = false;  // whether the plan was read from the cache
 };
 
 // Whether the kernel can compute the product, if need be after its operands are widened to float32.
 bool can_serve(const KernelInfo &kernel, const Problem &problem);
+// Throws unless can_serve().
+void check_serves(const KernelInfo &kernel, const Problem &problem);
 
 // Whether a product of m x n is better computed as its transpose.
 bool prefers_transpose(int64_t m, int64_t n);
 
-Plan choose_plan(const Problem &problem, int multiprocessors);
+// Chooses among the shipped kernels that the device can run.
+Plan choose_plan(const Problem &problem, const Device &device);
 int choose_splits(const Problem &problem, const KernelInfo &kernel, int multiprocessors);
 
 // Whether an operand that the kernel would read slowly is worth copying first.

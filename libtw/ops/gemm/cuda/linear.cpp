@@ -1,6 +1,8 @@
 #include "ops/gemm/cuda/linear.h"
 
-#include "ops/gemm/cuda/kernels.h"
+#include "ops/copy/cuda/copies.h"
+#include "ops/cuda/batches.h"
+#include "ops/gemm/cuda/plans.h"
 #include "ops/gemm/shapes.h"
 
 namespace tw::cuda {
@@ -16,7 +18,7 @@ Linear::Linear(const View &weight, const std::optional<View> &bias, tw_dtype qua
 
   const Queue queue(Device::at(device.index), stream);
   queue.refuse_capture("make a layer");
-  if (settings.kernel) settings_.kernel = Kernels::of(queue.device()).named(settings.kernel).name;
+  if (settings.kernel) settings_.kernel = Plans::of(queue.device()).named(settings.kernel).name;
   weight_ = padded_buffer(queue, weight.dtype, weight.shape, Lifetime::Device);
   convert(queue, weight, weight_.view);
   if (bias) {
@@ -26,7 +28,7 @@ Linear::Linear(const View &weight, const std::optional<View> &bias, tw_dtype qua
   copied_.emplace(queue);
 }
 
-// A capture can't wait for work outside it, which must have finished before the graph runs.
+// A capture can't wait for work outside it, so the copies must finish before the graph is launched.
 void Linear::wait_for_copies(const Queue &queue) const {
   if (is_copied_ || queue.is_capturing()) return;
   if (copied_->has_passed()) {

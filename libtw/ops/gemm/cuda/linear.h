@@ -3,7 +3,6 @@
 
 #include <atomic>
 
-#include "ops/gemm/cuda/copies.h"
 #include "ops/gemm/cuda/product.h"
 
 namespace tw::cuda {
@@ -15,7 +14,7 @@ class Linear {
   Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
          const Settings &settings, tw_stream stream);
 
-  // For its dtype and shape.
+  // The layer's copy of the weight.
   const View &weight() const { return weight_.view; }
 
   void apply(View x, View y, const gemm::IndexViews &indices, tw_stream stream) const;

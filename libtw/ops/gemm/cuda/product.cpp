@@ -2,17 +2,17 @@
 
 #include <vector>
 
-#include "core/text.h"
-#include "ops/gemm/cuda/copies.h"
-#include "ops/gemm/cuda/indices.h"
-#include "ops/gemm/cuda/kernels.h"
+#include "ops/copy/cuda/copies.h"
+#include "ops/gemm/cuda/launch.h"
+#include "ops/gemm/cuda/plans.h"
+#include "ops/indexing/cuda/indices.h"
 
 namespace tw::cuda {
 namespace {
 
 int64_t &row_stride(View &view) { return view.strides[view.ndim() - 2]; }
 
-// Gives an operand C's batch, by repeating it.
+// Broadcasts an operand to C's batch dimensions.
 void broadcast_batch(View &view, const View &c) {
   Dims shape = c.shape;
   shape[shape.size() - 2] = rows_of(view);
@@ -101,7 +101,7 @@ bool has_aligned_rows(const View &view) {
   return view.strides.back() == 1 && is_aligned(view.data, 16);
 }
 
-// One product's way through the queue. The copies that it makes last as long as it does.
+// Queues the launches of one product, and owns the temporary copies of its operands.
 class Run {
  public:
   Run(const Queue &queue, Product product, const Settings &settings)
@@ -109,10 +109,13 @@ class Run {
         product_(std::move(product)),
         problem_(describe(product_, settings.allows_tf32)),
         plan_(plan(settings.kernel)),
-        kernel_(Kernels::of(queue.device()).ready(queue, *plan_.kernel)) {
+        kernel_{*plan_.kernel, ready(queue, plan_.kernel->name)},
+        sums_(gemm::sum_dtype(kernel_.info.c)) {
     if (plan_.splits > 1) {
-      const KernelInfo &combine = helper_kernel(Family::Combine, kernel_.info.c);
-      combine_.emplace(Kernels::of(queue.device()).ready(queue, combine));
+      const std::string name = concat("combine_", info(kernel_.info.c).name);
+      const Function &function = ready(queue, name);
+      combine_.emplace(
+          Kernel{static_cast<const KernelInfo &>(*find_kernel(queue.device(), name)), function});
     }
   }
 
@@ -131,17 +134,17 @@ class Run {
     // Most of a copy would be wasted on a few gathered rows.
     const bool reads_little = product_.gather && product_.m < rows_of(product_.a) / 8;
     take_input(product_.a, kernel.a, !kernel.layout.a_along_k, repacks && !reads_little);
-    // The kernel for rows reads B about once, as the copy itself would.
+    // The Rows kernel reads B about once, so a copy of B would never pay.
     take_input(product_.b, kernel.b, kernel.layout.b_along_k,
                repacks && kernel.family == Family::Tensor);
-    if (product_.bias && product_.bias->dtype != kernel.c && product_.bias->dtype != kernel.sums) {
-      replace_by_copy(*product_.bias, kernel.sums);  // a named kernel is wider than the operands
+    if (product_.bias && product_.bias->dtype != kernel.c && product_.bias->dtype != sums_) {
+      replace_by_copy(*product_.bias, sums_);  // a named kernel is wider than the operands
     }
   }
 
   void finish() {
-    // A C of 16 bits that is added to would be rounded more than once.
-    const tw_dtype dtype = product_.scatter ? kernel_.info.sums : kernel_.info.c;
+    // A scatter adds in the sums' dtype, since a 16-bit C would be rounded after every addition.
+    const tw_dtype dtype = product_.scatter ? sums_ : kernel_.info.c;
     const View destination = product_.c;
     const double scale = product_.scatter ? product_.beta : 1;
     if (destination.dtype == dtype && !overlaps_an_input()) {
@@ -160,16 +163,13 @@ class Run {
 
  private:
   Plan plan(const char *name) const {
-    Kernels &kernels = Kernels::of(queue_.device());
-    if (!name) return kernels.plan_for(problem_);
-    const KernelInfo &kernel = kernels.named(name);
-    check_serves(kernel, problem_);
-    return {&kernel, choose_splits(problem_, kernel, queue_.device().properties.multiprocessors)};
+    Plans &plans = Plans::of(queue_.device());
+    return name ? plans.make(problem_, name, 0) : plans.find(queue_, problem_);
   }
 
   const std::byte *keep(Bytes memory) { return copies_.emplace_back(std::move(memory)).data; }
 
-  // Matrices that the view only repeats are copied once.
+  // A matrix that the view repeats by broadcasting is copied only once.
   void replace_by_copy(View &view, tw_dtype dtype) {
     View source = view;
     for (int dim = 0; dim < view.ndim() - 2; ++dim) {
@@ -206,6 +206,7 @@ class Run {
   const Problem problem_;
   const Plan plan_;
   const Kernel kernel_;
+  const tw_dtype sums_;
   std::optional<Kernel> combine_;
   std::vector<Bytes> copies_;
 };
@@ -233,14 +234,6 @@ void multiply(const Queue &queue, gemm::Operands operands, const gemm::IndexView
 
 Problem problem_of(gemm::Operands operands, bool allows_tf32) {
   return describe(arrange(std::move(operands), {}, TW_ACTIVATION_NONE), allows_tf32);
-}
-
-void check_serves(const KernelInfo &kernel, const Problem &problem) {
-  if (can_serve(kernel, problem)) return;
-  Problem with_tf32 = problem;
-  with_tf32.allows_tf32 = problem.a == TW_FLOAT32;
-  fail(TW_ERR_ARGUMENT, "the kernel ", quote(kernel.name), " can't multiply ", info(problem.a).name,
-       " by ", info(problem.b).name, can_serve(kernel, with_tf32) ? " unless TF32 is allowed" : "");
 }
 
 }  // namespace tw::cuda

@@ -8,7 +8,7 @@
 namespace tw::cuda {
 
 struct Settings {
-  const char *kernel;  // or null, for the plan's
+  const char *kernel;  // null selects the plan's kernel
   tw_activation activation;
   bool allows_tf32;
 };
@@ -19,10 +19,7 @@ struct Settings {
 void multiply(const Queue &queue, gemm::Operands operands, const gemm::IndexViews &indices,
               const Settings &settings);
 
-// What multiply() makes of such operands, without looking at where they are.
+// Returns the Problem that multiply() would plan for. The operands' data is not used.
 Problem problem_of(gemm::Operands operands, bool allows_tf32);
-
-// Throws unless the kernel can compute the product.
-void check_serves(const KernelInfo &kernel, const Problem &problem);
 
 }  // namespace tw::cuda

@@ -7,9 +7,9 @@ import json
 from importlib.resources import files
 from string import Template
 
-from tw.kernels._gemm.catalog import Entry
 from tw.kernels._show.launches import Launch, Shape, launch_of
 from tw.kernels._show.recorder import record
+from tw_kernels.shipped.entry import Entry
 
 _SCRIPTS = ("replay.js", "grid.js", "words.js", "memories.js", "details.js", "main.js")
 

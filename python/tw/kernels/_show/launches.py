@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tw._errors import InvalidValueError
-from tw.kernels import Kernel
-from tw.kernels._gemm.arguments import DTYPE_CODES
-from tw.kernels._gemm.arrays import Array, matrix_of, random_array
-from tw.kernels._gemm.cases import Problem, product_case
-from tw.kernels._gemm.catalog import Entry
+from tw.kernels._checks.arrays import Array, matrix_of, random_array
+from tw.kernels._checks.cases import Problem, product_case
+from tw_kernels.language import Kernel
+from tw_kernels.shipped.arguments import DTYPE_CODES
+from tw_kernels.shipped.entry import Entry
 
 Shape = tuple[int, int, int]
 

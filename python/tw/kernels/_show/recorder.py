@@ -16,9 +16,8 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
 
-from tw.kernels import _ir as ir
+from tw.kernels._checks.arrays import Array
 from tw.kernels._dataflow import Dataflow
-from tw.kernels._gemm.arrays import Array
 from tw.kernels._show.launches import Launch
 from tw.kernels._simulator import simulate
 from tw.kernels._simulator.access import Access
@@ -27,6 +26,7 @@ from tw.kernels._simulator.memory import Memory
 from tw.kernels._simulator.report import BANK_BYTES, BANKS, SECTOR_BYTES, phases
 from tw.kernels._simulator.shared_memory import SharedMemory
 from tw.kernels._simulator.warp import Warp, spread
+from tw_kernels import ir
 
 Json: TypeAlias = dict[str, Any]
 Key = TypeVar("Key", bound=Hashable)

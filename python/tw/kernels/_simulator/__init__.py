@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tw._errors import InvalidTypeError
-from tw.kernels import _ir as ir
 from tw.kernels._arguments import check_dtype, check_layout, scalar_argument
 from tw.kernels._simulator import numbers
 from tw.kernels._simulator.global_memory import Argument, global_regions
@@ -14,6 +13,7 @@ from tw.kernels._simulator.interpreter import Run, compile_block
 from tw.kernels._simulator.memory import Memory, Observer
 from tw.kernels._simulator.report import Report
 from tw.kernels._simulator.warp import Lanes, Warp
+from tw_kernels import ir
 
 
 def _bind(

@@ -8,9 +8,9 @@ from typing import Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
 from tw.kernels._errors import Fault
 from tw.kernels._simulator.warp import Integers, Warp
+from tw_kernels import ir
 
 Bytes: TypeAlias = NDArray[np.uint8]
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
 from tw.kernels._simulator import layouts
 from tw.kernels._simulator.access import Access
 from tw.kernels._simulator.memory import Memory
 from tw.kernels._simulator.numbers import fma, from_bytes, to_bytes, widen
 from tw.kernels._simulator.registers import Fragment, RegisterArray
 from tw.kernels._simulator.warp import LANES, Lanes, Warp, spread
+from tw_kernels import ir
 
 _ROW_BYTES = 16  # of a matrix that ldmatrix loads
 

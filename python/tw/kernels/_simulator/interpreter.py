@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tw.kernels import _ir as ir
 from tw.kernels._simulator import numbers
 from tw.kernels._simulator.instructions import INSTRUCTIONS
 from tw.kernels._simulator.memory import Memory
 from tw.kernels._simulator.registers import RegisterArray
 from tw.kernels._simulator.warp import Lanes, Warp, bits_of, spread
+from tw_kernels import ir
 
 Evaluate: TypeAlias = Callable[[Warp], Lanes]
 Barriers: TypeAlias = Iterator[ir.Operation]

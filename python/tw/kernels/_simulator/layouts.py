@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels._ir import WARP
+from tw_kernels.ir import WARP
 
 Layout: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int64]]
 

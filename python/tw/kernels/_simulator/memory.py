@@ -6,12 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tw.kernels import _ir as ir
 from tw.kernels._simulator.access import REGION_BITS, Access, Bytes, Region
 from tw.kernels._simulator.races import Clock
 from tw.kernels._simulator.report import Counts, sectors, shared_transactions
 from tw.kernels._simulator.shared_memory import SharedMemory
 from tw.kernels._simulator.warp import LANES, Integers, Lanes, Warp, spread
+from tw_kernels import ir
 
 # An observer is called for each access to memory, and with no access for each fma, mma, shuffle,
 # commit, wait and barrier.

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
 from tw.kernels._simulator.warp import Lanes, Warp, spread
+from tw_kernels import ir
 
 Function: TypeAlias = Callable[..., Lanes]  # of a warp and the operands' values
 

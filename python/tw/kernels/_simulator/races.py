@@ -23,10 +23,10 @@ from bisect import bisect_right
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
-from tw.kernels._errors import describe
 from tw.kernels._simulator.access import Access
 from tw.kernels._simulator.warp import Integers
+from tw_kernels import ir
+from tw_kernels.ir import describe
 
 _THREADS = 1024  # the most that a block can have
 

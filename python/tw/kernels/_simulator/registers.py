@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
 from tw.kernels._simulator.warp import ALL, Lanes, Warp, spread
+from tw_kernels import ir
 
 
 class RegisterArray:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
+from tw_kernels import ir
 
 BANKS = 32
 BANK_BYTES = 4

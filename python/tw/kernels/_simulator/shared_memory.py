@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tw.kernels import _ir as ir
 from tw.kernels._simulator.access import Access, Bytes
 from tw.kernels._simulator.races import Clock, History
 from tw.kernels._simulator.warp import Integers, Warp
+from tw_kernels import ir
 
 
 @dataclass

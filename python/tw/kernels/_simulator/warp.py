@@ -11,8 +11,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tw.kernels import _ir as ir
-from tw.kernels._errors import Fault, describe
+from tw.kernels._errors import Fault
+from tw_kernels import ir
+from tw_kernels.ir import describe
 
 Lanes: TypeAlias = Any  # a value, as above
 Mask: TypeAlias = NDArray[np.bool_]

@@ -1,0 +1,72 @@
+"""Functions of numbers."""
+
+from typing import Any
+
+from tw_kernels import ir
+from tw_kernels.language.trace import error
+from tw_kernels.language.values import (
+    Operand,
+    Scalar,
+    Value,
+    binary,
+    coerce,
+    common_type,
+    compute,
+    type_named_by,
+    type_of,
+)
+
+
+def _of_floats(name: str, *values: Operand) -> Any:
+    common = common_type(*values) if any(isinstance(x, Value) for x in values) else ir.F32
+    if common.kind != "float":
+        raise error(f"{name} takes f32 or f64, not {common}")
+    return compute(common, name, *(coerce(value, common) for value in values))
+
+
+def minimum(a: Operand, b: Operand) -> Any:
+    """The lesser. Of a number and a NaN, it is the number."""
+    return binary("minimum", a, b)
+
+
+def maximum(a: Operand, b: Operand) -> Any:
+    """The greater. Of a number and a NaN, it is the number."""
+    return binary("maximum", a, b)
+
+
+def fma(a: Operand, b: Operand, c: Operand) -> Any:
+    """``a * b + c``, in one instruction."""
+    return _of_floats("fma", a, b, c)
+
+
+def sqrt(x: Operand) -> Any:
+    return _of_floats("sqrt", x)
+
+
+def exp(x: Operand) -> Any:
+    return _of_floats("exp", x)
+
+
+def log(x: Operand) -> Any:
+    return _of_floats("log", x)
+
+
+def tanh(x: Operand) -> Any:
+    return _of_floats("tanh", x)
+
+
+def erfc(x: Operand) -> Any:
+    return _of_floats("erfc", x)
+
+
+def bitcast(value: Operand, dtype: type[Scalar]) -> Any:
+    """The bits of a value, as another type of the same size."""
+    found, wanted = type_of(value), type_named_by(dtype)
+    if found.size != wanted.size or found.is_pointer or ir.BOOLEAN in (found, wanted):
+        raise error(f"the bits of {found} make no {wanted}")
+    return compute(wanted, "bitcast", coerce(value, found))
+
+
+def to_tf32(x: Operand) -> Any:
+    """Round an f32 to TF32's ten bits of fraction, and give the u32 that ``mma`` takes."""
+    return compute(ir.U32, "to_tf32", coerce(x, ir.F32))

@@ -1,0 +1,1 @@
+"""The kernels that libtw ships, with a module or a folder for each operator."""

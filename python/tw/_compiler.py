@@ -1,0 +1,67 @@
+"""Compiles and loads kernels that libtw was not built with: users' own, and other tiles."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from tw._errors import UnsupportedError
+from tw._ffi import ffi, lib
+from tw._native import CData, call, create, strings
+
+if TYPE_CHECKING:
+    from tw_kernels.ir import Architecture
+    from tw_kernels.language import Kernel
+
+_functions: WeakKeyDictionary[Kernel, dict[int, CData]] = WeakKeyDictionary()
+
+
+@cache
+def provide_kernel(name: str, device: int) -> None:
+    """Let products on a GPU use the kernel `name`, which is compiled unless it is built in."""
+    if name in strings(lib.tw_cuda_kernel):
+        return
+    from tw_kernels.shipped.catalog import SHIPPED, entry  # too slow to import with tw
+
+    if name in SHIPPED:
+        return  # libtw refuses the name, since the kernel computes no product
+    wanted = entry(name)
+    like = next(
+        each.name
+        for each in SHIPPED.values()
+        if (each.family, each.a, each.b, each.layout)
+        == (wanted.family, wanted.a, wanted.b, wanted.layout)
+    )
+    function = function_of(wanted.kernel, device)
+    call(lib.tw_cuda_add_kernel, function, like.encode(), list(wanted.tile))
+
+
+def function_of(kernel: Kernel, device: int) -> CData:
+    """Return the kernel's ``tw_cuda_function *`` on a GPU, and compile it at the first call."""
+    loaded = _functions.setdefault(kernel, {})
+    if device not in loaded:
+        block = kernel.threads, kernel.shared_bytes
+        loaded[device] = _load(kernel.cuda(), kernel.name, kernel._architecture, block, device)
+    return loaded[device]
+
+
+@cache
+def _load(
+    source: str, name: str, architecture: Architecture, block: tuple[int, int], device: int
+) -> CData:
+    """Code never leaves a GPU, so a kernel that is defined again and again is loaded only once."""
+    from tw._nvrtc import compile_to_ptx  # too slow to import with tw
+
+    described = ffi.new("tw_cuda_properties **")
+    call(lib.tw_cuda_describe, device, described)
+    chip = described[0]
+    if not architecture.runs_on(10 * chip.major + chip.minor):
+        raise UnsupportedError(
+            f"the kernel {name!r} needs {architecture}, which cuda:{device} can't run: its "
+            f"compute capability is {chip.major}.{chip.minor}"
+        )
+    image = ffi.new("char[]", compile_to_ptx(source, name, architecture))
+    load = lib.tw_cuda_function_load
+    function = create("tw_cuda_function", load, device, image, name.encode(), *block)
+    return ffi.gc(function, lib.tw_cuda_function_free)

@@ -1,0 +1,95 @@
+"""Compiles CUDA at run time, with NVIDIA's NVRTC, and keeps the results on disk.
+
+The result is PTX. The driver compiles that to machine code, for which it has a cache of its own.
+"""
+
+import ctypes
+import hashlib
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from tw import _cache
+from tw._errors import Error, UnsupportedError, warn
+from tw_kernels.ir import AMPERE, Architecture
+
+_RELEASE = "13.0"
+_LIBRARY = "libnvrtc.so.13"
+# Without --no-cache, NVRTC would start the driver.
+_OPTIONS = (b"--std=c++17", b"--no-cache")
+
+
+class CompileError(Error, RuntimeError):
+    """NVRTC refused a kernel's CUDA."""
+
+
+def compile_to_ptx(source: str, name: str, architecture: Architecture = AMPERE) -> bytes:
+    """Return the PTX of a CUDA file. NVRTC is not loaded if the PTX is in the cache."""
+    options = (f"--gpu-architecture={architecture.virtual}".encode(), *_OPTIONS)
+    key = hashlib.sha256(repr((_RELEASE, options, source)).encode()).hexdigest()
+    file_name = f"kernels/{name[:100]}-{key[:32]}.ptx"
+    with suppress(OSError):
+        seal, _, ptx = (_cache.folder() / file_name).read_bytes().partition(b"\n")
+        if seal == _seal(key, ptx):
+            return ptx
+    ptx = _compile(source, name, options)
+    try:
+        _cache.write(_cache.folder() / file_name, _seal(key, ptx) + b"\n" + ptx)
+    except OSError as error:
+        warn(f"can't keep compiled kernels in the cache: {error}; set TW_CACHE_DIR")
+    return ptx
+
+
+def _seal(key: str, ptx: bytes) -> bytes:
+    """A file's first line, which shows whether the rest is whole and is of the right source."""
+    return b"// " + hashlib.sha256(key.encode() + ptx).hexdigest().encode()
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    """Load NVRTC from NVIDIA's wheel, or else from the system's toolkit."""
+    for entry in sys.path:
+        folder = Path(entry, "nvidia", "cu13", "lib").absolute()
+        if (folder / _LIBRARY).is_file():
+            # NVRTC opens this by its name alone, which finds it only if it is loaded.
+            for builtins in folder.glob("libnvrtc-builtins.so.*"):
+                ctypes.CDLL(str(builtins))
+            return ctypes.CDLL(str(folder / _LIBRARY))
+    try:
+        return ctypes.CDLL(_LIBRARY)
+    except OSError:
+        raise UnsupportedError(
+            f"compiling a kernel needs NVRTC: pip install 'nvidia-cuda-nvrtc=={_RELEASE}.*'"
+        ) from None
+
+
+def _compile(source: str, name: str, options: tuple[bytes, ...]) -> bytes:
+    nvrtc = _library()
+    nvrtc.nvrtcGetErrorString.restype = ctypes.c_char_p
+    program = ctypes.c_void_p()
+
+    def check(status: int, log: bytes = b"") -> None:
+        if status != 0:
+            reason = log.strip() or nvrtc.nvrtcGetErrorString(status)
+            raise CompileError(f"NVRTC can't compile {name}: {reason.decode(errors='replace')}")
+
+    def fetch(get_size: Callable[..., int], get_text: Callable[..., int]) -> bytes:
+        size = ctypes.c_size_t()
+        check(get_size(program, ctypes.byref(size)))
+        text = ctypes.create_string_buffer(size.value)
+        check(get_text(program, text))
+        return text.value
+
+    file_name = f"{name}.cu".encode()
+    check(
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), file_name, 0, None, None)
+    )
+    try:
+        array = (ctypes.c_char_p * len(options))(*options)
+        status = nvrtc.nvrtcCompileProgram(program, len(options), array)
+        check(status, fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog))
+        return fetch(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

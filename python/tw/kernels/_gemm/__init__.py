@@ -1,1 +1,0 @@
-"""The kernels that libtw ships, written in the language of ``tw.kernels``."""
