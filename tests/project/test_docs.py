@@ -63,8 +63,8 @@ def test_examples(page, tmp_path, toolchain, monkeypatch):
 
 
 def test_c_and_go_are_formatted():
-    """This also covers the blocks that are only shown, such as those in the examples' guides."""
-    fence = re.compile(r"^ *```(c|go)\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
+    """This also covers the blocks that test_examples does not run, such as those for a GPU."""
+    fence = re.compile(r"^ *```(c|go)(?: gpu)?\n(.*?)^ *```", re.MULTILINE | re.DOTALL)
     for page in [*PAGES, *ROOT.glob("examples/*/*.md")]:
         for language, code in fence.findall(page.read_text()):
             assert_is_formatted(language, textwrap.dedent(code))
