@@ -58,6 +58,39 @@ def _ambiguity(mark: str, operand: Shape, frame: Shape) -> ShapeError:
     )
 
 
+def _met_by(mark: str, operand: Shape, frame: Shape) -> list[tuple[str, int]]:
+    """The letters and sizes that torch puts against a mark of both sides, unless its like."""
+    (marks, sizes), (outer, extents) = operand, frame
+    if mark not in marks or mark not in outer:
+        return []
+    own, like, start = marks.index(mark), outer.index(mark), len(outer) - len(marks)
+    if start + own == like or (sizes[own] == 1) != (extents[like] == 1):
+        return []  # a mark that is broadcast along its like, as after keepdim, tells nothing
+    met = [(outer[start + own], extents[start + own])]
+    return [*met, (marks[like - start], sizes[like - start])] if like >= start else met
+
+
+def _is_coincidence(operand: Shape, frame: Shape, lined: Slots) -> bool:
+    """Say whether torch, which accepts the sizes, puts a mark against an unrelated dimension."""
+    (marks, sizes), (outer, extents) = operand, frame
+    met = _met_by(BATCH, operand, frame) + _met_by(CHANNEL, operand, frame)
+    if any(letter != LOOSE and size != 1 for letter, size in met):
+        return True
+    start = len(outer) - len(marks)
+    if BATCH in marks:
+        dim = start + marks.index(BATCH)
+        return BATCH not in outer and outer[dim] == CHANNEL and extents[dim] != 1
+    against = outer.find(BATCH) - start
+    if against < 0 or marks[against] == LOOSE or sizes[against] == 1:
+        return False
+    # An unmarked dimension may have been made with len(x). It is taken for something else only if
+    # each dimension that would move then meets one of its own size that can't be the batch.
+    return marks[against] == CHANNEL or all(
+        sizes[i] == 1 or dim == start + i or (sizes[i] == extents[dim] and outer[dim] != LOOSE)
+        for i, dim in enumerate(lined)
+    )
+
+
 def _place(operand: Shape, frame: Shape, in_place: bool) -> Slots:
     """Choose between torch's slots for an operand and those that its marks give."""
     (marks, sizes), (outer, extents) = operand, frame
@@ -65,47 +98,27 @@ def _place(operand: Shape, frame: Shape, in_place: bool) -> Slots:
     dims = range(len(marks))
     if lined == usual or not all(_fits(sizes[i], extents[usual[i]], in_place) for i in dims):
         return lined
-
     moved = [i for i in dims if lined[i] != usual[i]]
-    unmatched = [i for i in moved if marks[i] in (NONE, LOOSE) or marks[i] != outer[lined[i]]]
+    unmatched = [i for i in moved if not (has_marks(marks[i]) and marks[i] in outer)]
     if not all(_fits(sizes[i], extents[lined[i]], in_place) for i in unmatched):
         return usual
-
-    # Both readings are possible, so see what torch's reading puts against each mark.
-    crossing = []
-    for mark in (BATCH, CHANNEL):
-        if mark in marks and mark in outer:
-            own, like = marks.index(mark), outer.index(mark)
-            if own not in moved or (sizes[own] == 1) != (extents[like] == 1):
-                continue  # a mark that is broadcast along its like, as after keepdim, says nothing
-            met = [(outer[usual[own]], extents[usual[own]])]
-            met += [(marks[i], sizes[i]) for i in dims if usual[i] == like]
-            if any(letter != LOOSE and size != 1 for letter, size in met):
-                return lined
-            if all(letter != LOOSE for letter, _ in met):
-                crossing.append(mark)
-    if BATCH in outer and BATCH not in marks:
-        for i in moved:
-            if outer[usual[i]] == BATCH and marks[i] != LOOSE and sizes[i] != 1:
-                # An unmarked operand may have been made with len(x). It skips the batch only if
-                # each of its dimensions then meets one of the same size that is not the batch's.
-                is_exact = all(
-                    sizes[j] == 1 or (sizes[j] == extents[lined[j]] and outer[lined[j]] != LOOSE)
-                    for j in unmatched
-                )
-                return lined if is_exact or marks[i] == CHANNEL else usual
-    if BATCH in marks and BATCH not in outer:
-        met_channel = outer[usual[marks.index(BATCH)]] == CHANNEL
-        if met_channel and extents[outer.index(CHANNEL)] != 1:
-            return lined
-    if crossing and in_place:  # a target can't grow to hold all pairs
+    if _is_coincidence(operand, frame, lined):
         return lined
-    open_marks = [mark for mark in crossing if _may_mean_each(mark, operand, frame)]
-    for mark in open_marks:
-        if sizes[marks.index(mark)] != 1:
-            raise _ambiguity(mark, operand, frame)
-    # With one sample, both meanings give the same values, and lining up keeps the marks.
-    return lined if open_marks and all(sizes[i] == 1 for i in moved) else usual
+
+    # What is left is valid at any batch size. It forms all pairs if a mark meets only size 1.
+    slots = usual
+    for mark in (BATCH, CHANNEL):
+        letters = [letter for letter, _ in _met_by(mark, operand, frame)]
+        if not letters or LOOSE in letters:
+            continue
+        if in_place:  # a target can't grow to hold all pairs
+            return lined
+        if _may_mean_each(mark, operand, frame):
+            if sizes[marks.index(mark)] != 1:
+                raise _ambiguity(mark, operand, frame)
+            if all(sizes[i] == 1 for i in moved):  # both meanings agree, and this keeps the marks
+                slots = lined
+    return slots
 
 
 def _spread(operand: Shape, slots: Slots, rank: int) -> Shape:

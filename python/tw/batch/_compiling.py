@@ -44,7 +44,7 @@ def entry_point(function: F) -> F:
     @wraps(function)
     def untraced(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            torch._dynamo.graph_break()
+            torch._dynamo.graph_break()  # before torch 2.13, fullgraph=True needs x.plain()
         compiler = eval_frame.set_eval_frame(None)
         try:
             return function(*args, **kwargs)

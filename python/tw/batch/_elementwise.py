@@ -10,13 +10,13 @@ from tw.batch._alignment import Shape, Slots, by_marks, check, from_the_right, p
 from tw.batch._formulas import reduced
 from tw.batch._indexing import index_marks
 from tw.batch._rules import Follow, Rule, attach, switch
-from tw.batch._tensor import Args, Function, Kwargs, Unwatched, marks_of
+from tw.batch._tensor import Args, Function, Kwargs, Unwatched, marks_of, sizes_of
 
 _remembered_plan = lru_cache(maxsize=4096)(plan)
 
 
 def _shape(tensor: torch.Tensor, marks: str) -> Shape:
-    return marks, (1,) * len(marks) if tensor.is_nested else tuple(tensor.shape)
+    return marks, (1,) * len(marks) if tensor.is_nested else sizes_of(tensor)
 
 
 def _move(tensor: torch.Tensor, slots: Slots, rank: int) -> torch.Tensor:

@@ -7,7 +7,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from tw.batch._alignment import plan
@@ -26,7 +25,7 @@ from tw.batch._marks import (
     put,
     remove,
 )
-from tw.batch._tensor import marks_of
+from tw.batch._tensor import marks_of, sizes_of
 
 _FOR_ZERO = 2**31 - 1  # a prime that stands for an empty dimension, which would erase products
 
@@ -58,7 +57,7 @@ def same_first(result: Tensor, input: Tensor, count: int) -> str:
 
 def broadcast(result: Tensor, operands: Sequence[Any]) -> str:
     """torch's own broadcasting, from the right."""
-    shapes = [(marks_of(item), tuple(item.shape)) for item in operands if isinstance(item, Tensor)]
+    shapes = [(marks_of(item), sizes_of(item)) for item in operands if isinstance(item, Tensor)]
     if result.dim() < max([len(marks) for marks, _ in shapes]):  # a loss that was reduced
         return ""
     return plan(tuple(shapes), False, False)[0].rjust(result.dim(), NONE)
@@ -76,8 +75,8 @@ def _grown(marks: str, result: Tensor, input: Tensor, joined: bool = False) -> s
     """
     if is_blank(marks) or len(marks) > result.dim():
         return marks.rjust(result.dim(), NONE)
-    marks, new = marks.rjust(result.dim(), NONE), result.shape
-    old = (1,) * (result.dim() - input.dim()) + tuple(input.shape)
+    marks, new = marks.rjust(result.dim(), NONE), sizes_of(result)
+    old = (1,) * (result.dim() - input.dim()) + sizes_of(input)
     for dim, mark in enumerate(marks):
         if mark == NONE:
             is_loose = (old[dim] == 1 or not joined) and old[dim] != new[dim]
@@ -211,7 +210,7 @@ def reshaped(result: Tensor, input: Tensor) -> str:
     marks = marks_of(input)
     if is_blank(marks):
         return NONE * result.dim()
-    old, new = _spans(input.shape), _spans(result.shape)
+    old, new = _spans(sizes_of(input)), _spans(sizes_of(result))
     if math.prod([size for _, size in old]) != math.prod([size for _, size in new]):
         # An empty tensor, or a view as a wider or narrower dtype, which changes the last size.
         return put(marks, -1, NONE) if result.dtype != input.dtype else ""
@@ -278,7 +277,7 @@ def stacked(result: Tensor, tensors: Sequence[Tensor], dim: int) -> str:
 
 
 def joined_at_least(result: Tensor, tensors: Sequence[Tensor], rank: int) -> str:
-    first = torch.atleast_3d(tensors[0]) if rank == 3 else tensors[0]
+    first = tensors[0][..., None] if tensors[0].dim() < rank == 3 else tensors[0]
     return _grown(merge(*at_least(result, tensors, rank)), result, first, True)
 
 

@@ -44,6 +44,13 @@ def _sample_range(shape: Any) -> tuple[int, int]:
     return _run(shape, dims, "dimensions of a sample")
 
 
+def _side(shape: Any, marks: str, mark: str) -> int:
+    """batorch's signed count of a mark: 1 if it is first, -1 if it is last, and 0 if absent."""
+    if mark in marks[1:-1]:
+        raise ShapeError(f"a mark of {shape} is neither first nor last; use x.standard_shape()")
+    return 1 if marks.startswith(mark) else -marks.count(mark)
+
+
 def _channel(shape: Any) -> int:
     return shape._named("channel")[0]  # type: ignore[no-any-return]
 
@@ -80,6 +87,7 @@ class Queries:
     n_batch = nbatch = batch_size = _Query(
         lambda shape: shape[shape._marks.index(BATCH)] if BATCH in shape._marks else None
     )
+    sz_batch_dim = _Query(lambda shape: _side(shape, shape._marks, BATCH))
     non_bat_start = _Query(lambda shape: _sample_range(shape)[0])
     non_bat_stop = _Query(lambda shape: _sample_range(shape)[1])
 
@@ -89,6 +97,7 @@ class Queries:
     n_channel = nchannel = channel_size = _Query(lambda shape: shape[_channel(shape)])
     n_feature = nfeature = n_channel
     feature = feature_size = _Query(lambda shape: shape[_channel(shape) : _channel(shape) + 1])
+    sz_feature_dim = _Query(lambda shape: _side(shape, shape._marks.replace(BATCH, ""), CHANNEL))
     feature_start = _Query(_channel)
     feature_stop = _Query(lambda shape: _channel(shape) + 1)
     feature_range = _Query(lambda shape: (_channel(shape), _channel(shape) + 1))

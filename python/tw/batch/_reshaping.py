@@ -25,7 +25,7 @@ def _new_dim(shape: Size, dim: Dim) -> tuple[int, str | None]:
         return int(dim == "channel" and shape._marks.startswith(BATCH)), dim
     if not hasattr(dim, "__index__"):
         raise InvalidTypeError(f'a new dimension is a number, "batch" or "channel", not {dim!r}')
-    number = operator.index(dim)  # type: ignore[arg-type]
+    number = operator.index(dim)
     if not -len(shape) - 1 <= number <= len(shape):
         raise OutOfRangeError(f"can't add dimension {number} to {shape}")
     return number % (len(shape) + 1), None

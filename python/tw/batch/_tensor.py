@@ -51,6 +51,17 @@ def _with_assignments(tensor: "Tensor", stored: str) -> str:
     return marks
 
 
+def sizes_of(tensor: torch.Tensor) -> tuple[int, ...]:
+    """The sizes as numbers, even under ``torch.jit.trace``, which would record each use of them."""
+    if is_dynamo_compiling() or (state := torch._C._get_tracing_state()) is None:
+        return tuple(tensor.shape)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+    try:
+        return tuple(tensor.shape)
+    finally:
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]
+
+
 def shape_of(tensor: torch.Tensor) -> Size:
     with Unwatched():
         return marked_size(tensor.shape, marks_of(tensor))
