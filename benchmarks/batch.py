@@ -74,9 +74,9 @@ def contenders() -> dict[str, Mark]:
     return marks
 
 
-def addition(mark: Mark) -> Callable[[], float]:
-    a, b = torch.rand(2, 4, 8)
-    names: dict[str, Any] = {"a": mark(a), "b": mark(b)}
+def addition(mark: Mark, bias: bool = False) -> Callable[[], float]:
+    a, b = torch.rand(4, 8), torch.rand(8) if bias else torch.rand(4, 8)
+    names: dict[str, Any] = {"a": mark(a), "b": b if bias else mark(b)}
     assert (names["a"] + names["b"]).tolist() == (a + b).tolist()
     timer = timeit.Timer("a + b", globals=names)
     return lambda: timer.timeit(200) / 200
@@ -140,6 +140,8 @@ def main() -> None:
     times = compare("Adding two 4 x 8 tensors", addition, marks, 2 * options.rounds)
     over_bare = ratio(times["tw.batch"], times["bare subclass"])
     print(f"  tw.batch over the bare subclass: {over_bare:.2f} (target: {ADDITION_TARGET})")
+
+    compare("Adding a plain bias to one", partial(addition, bias=True), marks, 2 * options.rounds)
 
     images = torch.randn(options.batch, 3, options.pixels, options.pixels)
     title = f"A ResNet-18 training step on {' x '.join(map(str, images.shape))}"

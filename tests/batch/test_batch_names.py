@@ -19,7 +19,7 @@ ANSWERS = {
     "n_batch nbatch batch_size n_dim": 4,
     "n_channel nchannel channel_size n_feature nfeature": 3,
     "n_batch_dim nbatchdim n_channel_dim nchanneldim n_feature_dim nfeaturedim": 1,
-    "channel_dim feature_start non_bat_start": 1,
+    "channel_dim feature_start non_bat_start sz_batch_dim sz_feature_dim": 1,
     "n_space_dim nspacedim n_special_dim nspecialdim space_start feature_stop": 2,
     "space_stop non_bat_stop": 4,
     "space space_size": (5, 6),
@@ -45,6 +45,7 @@ def test_tensors_and_shapes_answer_questions(names):
 def test_questions_about_unusual_marks():
     x = bt.rand(5, [4], 6)
     assert (x.space, x.n_space_dim, x.has_channel, x[:, 0].n_batch) == ((5, 6), 2, False, None)
+    assert (x[..., 0].sz_batch_dim, x.sz_feature_dim) == (-1, 0)
     assert written(bt.zeros([2], *x.space)) == "([2], 5, 6)"
     assert (bt.rand([4]).space, (x[0] @ x[0].T).space) == ((), (4, 4))
 

@@ -1,8 +1,8 @@
 """Random programs for plain tensors, run on marked tensors and compared with plain torch.
 
 A line is kept if torch accepts it at two batch sizes that no other size equals, and so at any. The
-program then runs at batch sizes that do coincide with other sizes. The lines avoid the three cases
-that docs/batch.md lists under "What sizes can't tell".
+program then runs at batch sizes that do coincide with other sizes. The lines avoid the cases
+that docs/batch.md lists under "Where sizes coincide".
 """
 
 import random

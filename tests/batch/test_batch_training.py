@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import batch_training
@@ -148,6 +149,19 @@ def test_the_rules_hold_when_a_checkpoint_is_recomputed(reentrant, wrap):
     run(x).sum().backward()
     (plain * plain.mean(1, keepdim=True)).sin().sum().backward()
     assert_close(x.grad.plain(), plain.grad)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_traced_function_holds_at_other_batch_sizes(batch):
+    def pairs(x):
+        return (x[:, None] - x * torch.ones(3)).reshape(-1, 3)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("error", torch.jit.TracerWarning)
+        traced = torch.jit.trace(pairs, bt.rand([batch], 3))
+    x = torch.rand(5, 3)
+    assert_close(traced(x), pairs(x))
 
 
 def test_gradients_have_marks():
