@@ -133,6 +133,11 @@ static PyObject *get_read_only(PyObject *self, void *Py_UNUSED(closure)) {
   return PyBool_FromLong((view_of(self).flags & TW_VIEW_READ_ONLY) != 0);
 }
 
+static PyObject *as_builtin(PyObject *Py_UNUSED(module), PyObject *function) {
+  static PyMethodDef call = {"call", PyObject_CallObject, METH_VARARGS, NULL};
+  return PyCFunction_New(&call, function);
+}
+
 static PyObject *adopt(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *type;
   unsigned long long address;
@@ -226,6 +231,7 @@ static PyType_Spec handle_spec = {.name = "tw._glue.Handle",
 static PyMethodDef functions[] = {
     {"adopt", adopt, METH_VARARGS, NULL},
     {"read_bytes", read_bytes, METH_O, NULL},
+    {"as_builtin", as_builtin, METH_O, NULL},
     {"names", names, METH_VARARGS, NULL},
     {"tensors", tensors, METH_VARARGS, NULL},
     {"build_value", build_value, METH_VARARGS, NULL},
@@ -236,8 +242,7 @@ static PyMethodDef functions[] = {
     {"to_capsule", to_capsule, METH_VARARGS, NULL},
     {"use_numpy", use_numpy, METH_VARARGS, NULL},
     {"use_torch", use_torch, METH_VARARGS, NULL},
-    {"matmul", (PyCFunction)(void (*)(void))matmul, METH_FASTCALL, NULL},
-    {"apply_layer", (PyCFunction)(void (*)(void))apply_layer, METH_FASTCALL, NULL},
+    {"bind_operation", bind_operation, METH_VARARGS, NULL},
     {0},
 };
 

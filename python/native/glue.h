@@ -1,6 +1,6 @@
-/* tw._glue does what cffi can't, since it needs the GIL and Python's objects: it owns tensor
- * handles, reads the buffer protocol, makes DLPack capsules, lists a checkpoint in bulk,
- * translates nested values, and passes arrays to products. _glue.pyi documents each function. */
+/* tw._glue does the work that needs the GIL and Python's objects, which cffi can't do: it owns
+ * tensor handles, reads the buffer protocol, makes DLPack capsules, lists a checkpoint in bulk,
+ * translates nested values, and runs operations on arrays. _glue.pyi documents each function. */
 #ifndef TWPY_GLUE_H
 #define TWPY_GLUE_H
 
@@ -11,12 +11,12 @@
 /* A new instance of `type`, a subclass of Handle. It takes over `tensor`, even on failure. */
 PyObject *new_handle(PyObject *type, tw_tensor *tensor);
 
-/* The same for a tensor that is in memory, and so has nothing to decode. */
+/* As new_handle(), for a tensor that is already in memory and so needs no decoding. */
 PyObject *new_loaded_handle(PyObject *type, tw_tensor *tensor);
 
 int is_handle(PyObject *object);
 
-/* Stores a Handle's view with its data. It is 0, or -1 with an exception set. */
+/* Stores a Handle's view with its data. Returns 0, or -1 with an exception set. */
 int read_handle(PyObject *handle, tw_view *out);
 
 /* The tensor of a Handle, borrowed, or NULL with an exception set. */
@@ -44,7 +44,6 @@ PyObject *scalars(PyObject *module, PyObject *args);
 PyObject *lay_out_value(PyObject *module, PyObject *args);
 PyObject *use_numpy(PyObject *module, PyObject *args);
 PyObject *use_torch(PyObject *module, PyObject *args);
-PyObject *matmul(PyObject *module, PyObject *const *args, Py_ssize_t count);
-PyObject *apply_layer(PyObject *module, PyObject *const *args, Py_ssize_t count);
+PyObject *bind_operation(PyObject *module, PyObject *args);
 
 #endif

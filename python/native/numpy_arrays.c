@@ -1,72 +1,80 @@
 /* NumPy's arrays as operands and results. */
-#include <stdio.h>
-
-#include "numpy_abi.h"
 #include "operand.h"
+/* Python.h, which operand.h includes, must come first. */
+#include <numpy/arrayobject.h>
+#include <stdio.h>
 
 /* Below this size, aligning a result costs more than the kernels gain. */
 static const double kBytesWorthAligning = 32 << 10;
 
-static void *const *api;
-
-/* The dtypes that have been introduced, which are kept for good. */
+/* NumPy's dtype for each tw_dtype that has been met. The references are never released. */
 static struct {
-  Descr *descr;
+  PyArray_Descr *descr;
   tw_dtype dtype;
 } known[64];
 static size_t known_count;
 
-static Descr *descr_of(tw_dtype dtype) {
-  for (size_t i = 0; i < known_count; ++i) {
-    if (known[i].dtype == dtype) return known[i].descr;
-  }
-  return NULL;
+static PyArray_Descr *remember(PyArray_Descr *descr, tw_dtype dtype) {
+  if (known_count == sizeof known / sizeof *known) return descr;
+  known[known_count].descr = (PyArray_Descr *)Py_NewRef((PyObject *)descr);
+  known[known_count++].dtype = dtype;
+  return descr;
 }
 
-static tw_dtype dtype_of(const Descr *descr) {
+/* Returns a new reference, or NULL with an exception set. NumPy's names for dtypes are libtw's. */
+static PyArray_Descr *descr_of(tw_dtype dtype) {
   for (size_t i = 0; i < known_count; ++i) {
-    if (known[i].descr->scalar_type == descr->scalar_type) return known[i].dtype;
+    if (known[i].dtype == dtype) return (PyArray_Descr *)Py_NewRef((PyObject *)known[i].descr);
+  }
+  PyArray_Descr *descr = NULL;
+  PyObject *name = PyUnicode_FromString(tw_dtype_name(dtype));
+  if (name && PyArray_DescrConverter(name, &descr)) remember(descr, dtype);
+  Py_XDECREF(name);
+  return descr;
+}
+
+static tw_dtype dtype_of(const PyArray_Descr *descr) {
+  for (size_t i = 0; i < known_count; ++i) {
+    if (known[i].descr->typeobj == descr->typeobj) return known[i].dtype;
   }
   return TW_DTYPE_UNKNOWN;
 }
 
 PyObject *use_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
-  PyObject *capsule, *descr;
+  PyObject *descr;
   int dtype;
-  if (!PyArg_ParseTuple(args, "OOi", &capsule, &descr, &dtype)) return NULL;
-  void *const *table =
-      PyCapsule_IsValid(capsule, NULL) ? PyCapsule_GetPointer(capsule, NULL) : NULL;
-  if (!table || TWPY_NUMPY_FUNCTION(table, GetAbiVersion)() > kNewestAbi ||
-      known_count == sizeof known / sizeof *known) {
+  if (!PyArg_ParseTuple(args, "Oi", &descr, &dtype)) return NULL;
+  if (!known_count && _import_array() < 0) { /* a release with another ABI */
+    PyErr_Clear();
     Py_RETURN_FALSE;
   }
-  api = table;
-  known[known_count].descr = (Descr *)Py_NewRef(descr);
-  known[known_count++].dtype = dtype;
+  remember((PyArray_Descr *)descr, dtype);
   Py_RETURN_TRUE;
 }
 
-int is_numpy_type(PyObject *type) { return api && type == api[kArrayType]; }
+int is_numpy_type(PyObject *type) { return known_count && type == (PyObject *)&PyArray_Type; }
 
 Reading read_numpy(PyObject *object, Operand *out) {
-  const Array *array = (const Array *)object;
-  const tw_dtype dtype = dtype_of(array->descr);
-  if (dtype == TW_DTYPE_UNKNOWN || array->descr->byte_order == '>' || array->ndim > kPlainDims) {
+  PyArrayObject *array = (PyArrayObject *)object;
+  const tw_dtype dtype = dtype_of(PyArray_DESCR(array));
+  const int ndim = PyArray_NDIM(array);
+  if (dtype == TW_DTYPE_UNKNOWN || PyArray_ISBYTESWAPPED(array) || ndim > kPlainDims) {
     return kNotPlain;
   }
-  const int is_writable = array->flags >= 0 && (array->flags & kWritable);
-  out->view = (tw_view){.data = array->data,
+  /* The sign bit marks a result of broadcast_arrays(), which NumPy exports as read-only. */
+  const int is_writable = PyArray_ISWRITEABLE(array) && PyArray_FLAGS(array) >= 0;
+  out->view = (tw_view){.data = PyArray_DATA(array),
                         .shape = out->shape,
-                        .ndim = array->ndim,
+                        .ndim = ndim,
                         .dtype = dtype,
                         .flags = is_writable ? 0 : TW_VIEW_READ_ONLY};
-  for (int i = 0; i < array->ndim; ++i) out->shape[i] = array->shape[i];
-  if (array->flags & kCOrder) return kPlain;
+  for (int i = 0; i < ndim; ++i) out->shape[i] = PyArray_DIM(array, i);
+  if (PyArray_IS_C_CONTIGUOUS(array)) return kPlain;
 
   const int64_t itemsize = (int64_t)tw_dtype_size(dtype);
-  for (int i = 0; i < array->ndim; ++i) {
-    if (array->strides[i] % itemsize != 0) return kNotPlain;
-    out->strides[i] = array->strides[i] / itemsize;
+  for (int i = 0; i < ndim; ++i) {
+    if (PyArray_STRIDE(array, i) % itemsize != 0) return kNotPlain;
+    out->strides[i] = PyArray_STRIDE(array, i) / itemsize;
   }
   out->view.strides = out->strides;
   return kPlain;
@@ -93,14 +101,15 @@ static PyObject *report_lack_of_memory(const tw_view *view) {
 }
 
 PyObject *new_numpy(tw_view *view) {
-  PyObject *descr = (PyObject *)descr_of(view->dtype), *previous = NULL;
-  if (!descr) return PyErr_Format(PyExc_TypeError, "dtype %d was not introduced", view->dtype);
+  PyObject *previous = NULL;
   const double bytes = count_of(view) * (double)tw_dtype_size(view->dtype);
-  if (bytes >= kBytesWorthAligning && !(previous = start_aligning(api))) return NULL;
-  PyObject *array = TWPY_NUMPY_FUNCTION(api, NewFromDescr)(
-      api[kArrayType], Py_NewRef(descr), view->ndim, view->shape, NULL, NULL, 0, NULL);
-  if (previous) stop_aligning(api, previous);
+  if (bytes >= kBytesWorthAligning && !(previous = start_aligning())) return NULL;
+  PyArray_Descr *descr = descr_of(view->dtype);
+  PyObject *array = descr ? PyArray_NewFromDescr(&PyArray_Type, descr, view->ndim, view->shape,
+                                                 NULL, NULL, 0, NULL)
+                          : NULL;
+  if (previous) stop_aligning(previous);
   if (!array) return report_lack_of_memory(view);
-  view->data = ((Array *)array)->data;
+  view->data = PyArray_DATA((PyArrayObject *)array);
   return array;
 }

@@ -1,13 +1,14 @@
 /* Aligns NumPy's arrays on cache lines, which the kernels store whole.
  *
  * A slice of a larger array would be aligned too, but would not own its data, and so could not be
- * resized. So this is a memory handler. It pads what NumPy's own handler gives, and so
- * keeps that one's use of huge pages. */
+ * resized. So this file is a memory handler (NEP 49). It pads the blocks of NumPy's default
+ * handler, and so keeps that handler's use of huge pages. */
+#include "operand.h"
+#define NO_IMPORT_ARRAY
+#include <numpy/arrayobject.h>
 #include <string.h>
 
-#include "numpy_abi.h"
-
-/* It lies just before the data. */
+/* The header lies just before the data. */
 typedef struct {
   void *start;
   size_t size;
@@ -16,9 +17,8 @@ typedef struct {
 enum { kCacheLine = 64, kPadding = kCacheLine + sizeof(Header) };
 
 static void *allocate(void *context, size_t size) {
-  const Handler *inner = context;
-  char *start =
-      size > SIZE_MAX - kPadding ? NULL : inner->allocate(inner->context, size + kPadding);
+  const PyDataMemAllocator *inner = context;
+  char *start = size > SIZE_MAX - kPadding ? NULL : inner->malloc(inner->ctx, size + kPadding);
   if (!start) return NULL;
   void *data = start + kPadding - (uintptr_t)(start + kPadding) % kCacheLine;
   ((Header *)data)[-1] = (Header){start, size};
@@ -32,9 +32,9 @@ static void *allocate_zeros(void *context, size_t count, size_t size) {
 
 static void release(void *context, void *data, size_t Py_UNUSED(size)) {
   if (!data) return;
-  const Handler *inner = context;
+  const PyDataMemAllocator *inner = context;
   const Header header = ((Header *)data)[-1];
-  inner->release(inner->context, header.start, header.size + kPadding);
+  inner->free(inner->ctx, header.start, header.size + kPadding);
 }
 
 static void *reallocate(void *context, void *old, size_t size) {
@@ -48,26 +48,27 @@ static void *reallocate(void *context, void *old, size_t size) {
 }
 
 static const char kCapsuleName[] = "mem_handler";
-static Handler handler = {"tw_aligned", 1, NULL, allocate, allocate_zeros, reallocate, release};
+static PyDataMem_Handler handler = {
+    "tw_aligned", 1, {NULL, allocate, allocate_zeros, reallocate, release}};
 static PyObject *handler_capsule;
 
-PyObject *start_aligning(void *const *api) {
-  SetHandler *const set_handler = TWPY_NUMPY_FUNCTION(api, SetHandler);
-  PyObject *const standard = *(PyObject **)api[kDefaultHandler];
+PyObject *start_aligning(void) {
   if (!handler_capsule) {
-    handler.context = PyCapsule_GetPointer(standard, kCapsuleName);
-    handler_capsule = handler.context ? PyCapsule_New(&handler, kCapsuleName, NULL) : NULL;
+    PyDataMem_Handler *standard = PyCapsule_GetPointer(PyDataMem_DefaultHandler, kCapsuleName);
+    if (!standard) return NULL;
+    handler.allocator.ctx = &standard->allocator;
+    if (!(handler_capsule = PyCapsule_New(&handler, kCapsuleName, NULL))) return NULL;
   }
-  PyObject *previous = handler_capsule ? set_handler(handler_capsule) : NULL;
+  PyObject *previous = PyDataMem_SetHandler(handler_capsule);
   /* A handler that the program chose stays in force. */
-  if (previous && previous != standard) Py_XDECREF(set_handler(previous));
+  if (previous && previous != PyDataMem_DefaultHandler) Py_XDECREF(PyDataMem_SetHandler(previous));
   return previous;
 }
 
-void stop_aligning(void *const *api, PyObject *previous) {
+void stop_aligning(PyObject *previous) {
   PyObject *type, *value, *traceback;
   PyErr_Fetch(&type, &value, &traceback);
-  Py_XDECREF(TWPY_NUMPY_FUNCTION(api, SetHandler)(previous));
+  Py_XDECREF(PyDataMem_SetHandler(previous));
   PyErr_Restore(type, value, traceback);
   Py_DECREF(previous);
 }

@@ -26,7 +26,7 @@ enum { kDLInt = 0, kDLUInt = 1, kDLFloat = 2, kDLBfloat = 4 };
 static struct {
   const ExchangeApi *api;
   PyObject *tensor, *parameter, *int8;
-  PyObject *is_grad_enabled, *is_tracing, *forward_ad, *increment_version;
+  PyObject *is_grad_enabled, *hints, *is_watching, *forward_ad, *increment_version;
 } torch;
 
 enum { kRequiresGrad, kIsNeg, kDtype, kStorage, kDataPtr, kNbytes, kDualLevel, kNameCount };
@@ -38,8 +38,8 @@ PyObject *use_torch(PyObject *Py_UNUSED(module), PyObject *args) {
                                                  "_current_level"};
   PyObject *capsule;
   if (torch.api) Py_RETURN_NONE;
-  if (!PyArg_ParseTuple(args, "OOOOOOOO", &capsule, &torch.tensor, &torch.parameter, &torch.int8,
-                        &torch.is_grad_enabled, &torch.is_tracing, &torch.forward_ad,
+  if (!PyArg_ParseTuple(args, "OOOOOOOOO", &capsule, &torch.tensor, &torch.parameter, &torch.int8,
+                        &torch.is_grad_enabled, &torch.hints, &torch.is_watching, &torch.forward_ad,
                         &torch.increment_version)) {
     return NULL;
   }
@@ -49,7 +49,7 @@ PyObject *use_torch(PyObject *Py_UNUSED(module), PyObject *args) {
   const ExchangeApi *api = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
   PyErr_Clear();
   if (api && api->major == 1 && api->describe) {
-    Py_INCREF(args); /* keeps them all, for good */
+    Py_INCREF(args); /* keeps every argument alive for the rest of the process */
     torch.api = api;
   }
   Py_RETURN_NONE;
@@ -59,7 +59,7 @@ int is_torch_type(PyObject *type) {
   return torch.api && (type == torch.tensor || type == torch.parameter);
 }
 
-/* These two take over the result of a call, and drop its exception if it failed. */
+/* is() and integer_or() release the result of a call, and clear its exception if it failed. */
 
 static int is(PyObject *result, PyObject *expected) {
   if (!result) PyErr_Clear();
@@ -80,8 +80,13 @@ static PyObject *call_method(PyObject *object, int name) {
 }
 
 int torch_is_tracking(void) {
-  return !is(PyObject_CallNoArgs(torch.is_tracing), Py_False) ||
-         integer_or(PyObject_GetAttr(torch.forward_ad, names[kDualLevel]), 0) >= 0;
+  for (Py_ssize_t i = PyTuple_Size(torch.hints); i-- > 0;) {
+    if (integer_or(PyObject_CallNoArgs(PyTuple_GetItem(torch.hints, i)), 1) != 0 &&
+        !is(PyObject_CallNoArgs(torch.is_watching), Py_False)) {
+      return 1;
+    }
+  }
+  return integer_or(PyObject_GetAttr(torch.forward_ad, names[kDualLevel]), 0) >= 0;
 }
 
 int mark_torch_written(PyObject *tensor) {
@@ -120,7 +125,7 @@ Reading read_torch(PyObject *tensor, Operand *out) {
   }
   if (!is(call_method(tensor, kIsNeg), Py_False)) return kNotPlain; /* DLPack would drop that */
   DLTensor info;
-  /* The storage is what to hold, since half() and its kin give a module's tensor another. */
+  /* Hold the storage, since methods such as Module.half() give a tensor another storage. */
   if (!(out->keeper = call_method(tensor, kStorage)) || torch.api->describe(tensor, &info) != 0) {
     PyErr_Clear();
     return kNotPlain;

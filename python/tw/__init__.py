@@ -1,6 +1,9 @@
 """PyTorch checkpoints and fast matrix products, without PyTorch."""
 
+import sys
+
 from tw import cuda as cuda
+from tw._calls import register_torch_operators
 from tw._checkpoint import Checkpoint, open
 from tw._dtypes import DType
 from tw._errors import DeviceError, Error, FormatError, LimitError, UnsupportedError
@@ -34,6 +37,7 @@ __all__ = [
     "load",
     "matmul",
     "open",
+    "register_torch_operators",
     "save",
     "set_num_threads",
 ]
@@ -41,3 +45,7 @@ __all__ = [
 # Tracebacks and pickles then use the public names, and the private modules are free to change.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+if sys.modules.get("torch"):
+    register_torch_operators()
+del sys

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tw import _glue, _streams
+from tw import _glue, _streams, _tracers
 from tw._dtypes import BY_CODE, DType, code_of
 from tw._errors import DTypeError, InvalidTypeError, InvalidValueError, UnsupportedError
 from tw._ffi import ffi, lib
@@ -50,9 +50,25 @@ def is_torch(value: object) -> bool:
     return module is not None and isinstance(value, module.Tensor)
 
 
+def is_virtual(tensor: torch.Tensor) -> bool:
+    """Whether a torch tensor has no memory of its own, like a meta, a fake or a wrapper tensor."""
+    torch = sys.modules["torch"]
+    is_subclass = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    return is_subclass or tensor.is_meta or torch._is_functional_tensor(tensor)
+
+
+def check_not_traced(array: object) -> None:
+    """Raise rather than take the values of a torch tensor out of a graph that is being recorded."""
+    if is_torch(array) and _tracers.is_recording():
+        raise InvalidValueError(
+            "torch is tracing, and would record this tensor's values as a constant; make the "
+            "tw.Linear or tw.Tensor before tracing, or pass the torch tensor to tw.matmul"
+        )
+
+
 def is_numpy(value: object) -> bool:
     module = sys.modules.get("numpy")
-    return module is not None and isinstance(value, module.ndarray | module.generic)
+    return module is not None and isinstance(value, (module.ndarray, module.generic))
 
 
 def _is_raw(dtype: DType) -> bool:
@@ -121,11 +137,11 @@ def _wrap_torch(cls: type[H], tensor: torch.Tensor, may_copy: bool) -> H:
         if _is_raw(dtype):
             raw = tensor.detach().view(getattr(torch, f"uint{8 * dtype.itemsize}")).numpy()
             return _reinterpret(cls, raw, dtype)
-        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
-            raise BufferError(f"a {type(tensor).__name__} has no memory of its own")
+        if is_virtual(tensor):
+            raise BufferError(f"this {type(tensor).__name__} has no memory of its own")
         if tensor.layout == torch.strided and _outruns_storage(tensor):
             raise BufferError("its storage has been freed or shrunk")
-        # half() and its kin swap the storage of a module's tensor, but not of a detached one.
+        # Module.half() swaps the storage of a module's tensor, but not that of a detached one.
         capsule = torch.utils.dlpack.to_dlpack(tensor.detach())  # type: ignore[attr-defined]
     except (BufferError, RuntimeError) as error:
         reason = str(error).splitlines()[0]

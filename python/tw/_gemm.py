@@ -2,28 +2,65 @@
 
 from __future__ import annotations
 
-from typing import Literal, NoReturn, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
-from tw import _arrays, _glue, _gpu, _operands
+from tw import _gpu, _operands
+from tw._calls import Call, entry
 from tw._dtypes import BY_CODE
 from tw._errors import InvalidTypeError, InvalidValueError
 from tw._ffi import ffi, lib
-from tw._native import CData, address, call, create, integer, options, strings
-from tw._tensor import Tensor
+from tw._native import call, create, integer, options, strings
+from tw._tickets import Ticket
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
 Array = TypeVar("Array")
 
-_ACTIVATIONS: dict[str | None, int] = {
-    None: lib.TW_ACTIVATION_NONE,
-    "relu": lib.TW_RELU,
-    "gelu": lib.TW_GELU,
-    "gelu_tanh": lib.TW_GELU_TANH,
-    "silu": lib.TW_SILU,
-    "tanh": lib.TW_TANH,
-    "sigmoid": lib.TW_SIGMOID,
+_ACTIVATIONS: dict[str | None, int] = {None: lib.TW_ACTIVATION_NONE} | {
+    name: getattr(lib, f"TW_{name.upper()}") for name in get_args(Activation)
 }
 _SCATTER_NEEDS_OUT = "scatter adds to the rows of `out`, and there is no `out`"
+
+
+def _product_shape(a: Any, b: Any, bias: Any, gather: Any, *_: object) -> Sequence[int]:
+    import torch
+
+    rows = a.shape[-2:-1] if gather is None else gather.shape
+    return *torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *b.shape[1:][-1:]
+
+
+def _layer_shape(
+    x: Any, gather: Any, scatter: Any, layer: Any, inputs: int, outputs: int
+) -> Sequence[int]:
+    if x.shape[-1:] != (inputs,):
+        raise InvalidValueError(f"the input is {x.shape}, but its last dimension must be {inputs}")
+    return *(x.shape[:-1] if gather is None else gather.shape), outputs
+
+
+MATMUL = Call(
+    "matmul",
+    _product_shape,
+    a="array",
+    b="array",
+    bias="optional",
+    gather="rows",
+    scatter="rows",
+    alpha="float",
+    beta="float",
+    activation="int",
+    kernel="text",
+    tf32="bool",
+)
+_LINEAR = Call(
+    "linear",
+    _layer_shape,
+    x="array",
+    gather="rows",
+    scatter="rows",
+    layer="layer",
+    inputs="int",
+    outputs="int",
+)
 
 
 def matmul(
@@ -46,12 +83,12 @@ def matmul(
     float64, float32, float16 or bfloat16, or are float32 and a 16-bit float, and the result has the
     dtype of ``a``. Two int8 operands give their exact product in int32.
 
-    Shapes follow ``numpy.matmul``, and ``bias`` broadcasts to the result. That is of the same kind
-    as ``a``, or is written to ``out``, which may overlap them. ``kernel`` is one of
+    Shapes follow ``numpy.matmul``, and ``bias`` broadcasts to the result. The result is of the same
+    kind as ``a``, or is written to ``out``, which may overlap the operands. ``kernel`` is one of
     ``tw.cpu_kernels()``.
 
-    ``gather`` and ``scatter`` are arrays or lists of integers. The first multiplies ``a[gather]``
-    in place of ``a``. The second scales ``out`` by ``beta``, and then adds row i of
+    ``gather`` and ``scatter`` are arrays or lists of integers. ``gather`` multiplies ``a[gather]``
+    in place of ``a``. ``scatter`` scales ``out`` by ``beta``, and then adds row i of
     ``activation(alpha * a @ b + bias)`` to ``out[scatter[i]]``. ``beta`` defaults to 1 with
     ``scatter``, and else to 0.
 
@@ -61,27 +98,13 @@ def matmul(
     """
     if beta is None:
         beta = 0.0 if scatter is None else 1.0
-    if type(alpha) is not float or type(beta) is not float:
-        alpha, beta = _as_floats(alpha, beta)
     if out is None:
         if scatter is not None:
             raise InvalidValueError(_SCATTER_NEEDS_OUT)
         if beta != 0.0:
             raise InvalidValueError("beta scales what `out` holds, and there is no `out`")
     code = 0 if activation is None else _activation_code(activation)
-    name = None if kernel is None else _kernel_name(kernel)
-    result: Array = _glue.matmul(Tensor, out, gather, scatter, a, b, bias, alpha, beta, code, name)
-    if result is not None:
-        return result
-    if (device := _gpu.first_gpu((a, b, out, bias, gather, scatter))) is not None:
-        result = _gpu.matmul(
-            device, out, gather, scatter, a, b, bias, alpha, beta, code, name, tf32
-        )
-    else:
-        addend = None if bias is None else _operands.handle_of(bias)
-        result = _operands.multiply(
-            _glue.matmul, out, gather, scatter, (a, b), addend, alpha, beta, code, name
-        )
+    result: Array = entry(MATMUL)(out, a, b, bias, gather, scatter, alpha, beta, code, kernel, tf32)
     return result
 
 
@@ -90,8 +113,8 @@ class Linear:
 
     It copies ``weight``, of shape (outputs, inputs), once, into the order that the kernel reads.
     Weights are float64, float32, float16 or bfloat16, and stay that wide. Sums are in float64 for
-    the first, and else in float32. ``kernel`` is one of ``tw.cpu_kernels()``. Threads may share a
-    layer.
+    float64 weights, and else in float32. ``kernel`` is one of ``tw.cpu_kernels()``. Threads may
+    share a layer.
 
     ``quantize="int8"`` rounds each row of the weight, and later each row of ``x``, to multiples of
     its largest magnitude over 127, and multiplies those exactly.
@@ -103,13 +126,13 @@ class Linear:
     __slots__ = (
         "__weakref__",
         "_activation",
-        "_address",
         "_dtype",
         "_gpu",
-        "_handle",
         "_has_bias",
+        "_inputs",
+        "_outputs",
         "_quantize",
-        "_shape",
+        "_ticket",
     )
 
     def __init__(
@@ -122,30 +145,35 @@ class Linear:
         quantize: Literal["int8"] | None = None,
         tf32: bool = False,
     ) -> None:
-        name = None if kernel is None else _kernel_name(kernel)
+        kernel = _operands.setting("text", "kernel", kernel)
+        name = ffi.NULL if kernel is None else ffi.new("char[]", kernel.encode())
         settings = options(
             "tw_linear_options",
+            kernel=name,
             activation=_activation_code(activation),
             quantize=_quantized_code(quantize),
             flags=_gpu.flags_of(tf32),
         )
-        if (device := _gpu.first_gpu((weight, bias))) is None:
-            handle, self._shape, dtype = _new_layer(weight, bias, name, settings)
-        else:
-            handle, self._shape, dtype = _gpu.new_layer(device, weight, bias, name, settings)
-        self._handle, self._address = ffi.gc(handle, lib.tw_linear_free), address(handle)
-        self._dtype, self._gpu = BY_CODE[dtype], device
+        with _gpu.borrow([weight, bias], kernel) as borrowed:
+            weights = borrowed.parameter(weight)
+            biases = ffi.NULL if bias is None else borrowed.parameter(bias)
+            settings.stream = borrowed.stream
+            layer = create("tw_linear", lib.tw_linear_new, weights, biases, settings)
+            self._ticket = Ticket(ffi.gc(layer, lib.tw_linear_free))
+        self._outputs: int = weights.shape[0]
+        self._inputs: int = weights.shape[1]
+        self._dtype, self._gpu = BY_CODE[weights.dtype], borrowed.device
         self._has_bias, self._activation, self._quantize = bias is not None, activation, quantize
 
     @property
     def in_features(self) -> int:
         """The size of the input's last dimension."""
-        return self._shape[1]
+        return self._inputs
 
     @property
     def out_features(self) -> int:
         """The size of the result's last dimension."""
-        return self._shape[0]
+        return self._outputs
 
     def __call__(
         self, x: Array, out: Array | None = None, *, gather: object = None, scatter: object = None
@@ -158,16 +186,9 @@ class Linear:
         """
         if scatter is not None and out is None:
             raise InvalidValueError(_SCATTER_NEEDS_OUT)
-        layer, outputs = self._address, self._shape[0]
-        result: Array = _glue.apply_layer(Tensor, out, gather, scatter, x, layer, outputs)
-        if result is not None:
-            return result
-        if (device := _gpu.first_gpu((x, out, gather, scatter))) is not None:
-            result = _gpu.apply_layer(device, out, gather, scatter, x, self._handle, outputs)
-        else:
-            result = _operands.multiply(
-                _glue.apply_layer, out, gather, scatter, (x,), layer, outputs
-            )
+        result: Array = entry(_LINEAR)(
+            out, x, gather, scatter, self._ticket, self._inputs, self._outputs
+        )
         return result
 
     def __reduce__(self) -> NoReturn:
@@ -207,21 +228,6 @@ def get_num_threads() -> int:
     return int(lib.tw_get_num_threads())
 
 
-def _new_layer(
-    weight: object, bias: object, kernel: bytes | None, settings: CData
-) -> tuple[CData, tuple[int, ...], int]:
-    """Return a ``tw_linear *`` on the CPU, and its weight's shape and dtype."""
-    weights = Tensor(weight)
-    biases = None if bias is None else Tensor(bias)
-    for copied in (weights,) if biases is None else (weights, biases):
-        _arrays.check_readable(copied)
-    name = ffi.NULL if kernel is None else ffi.new("char[]", kernel)
-    settings.kernel = name
-    bias_view = ffi.NULL if biases is None else _arrays.view(biases)
-    layer = create("tw_linear", lib.tw_linear_new, _arrays.view(weights), bias_view, settings)
-    return layer, weights.shape, weights._dtype_code
-
-
 def _activation_code(activation: str | None) -> int:
     try:
         return _ACTIVATIONS[activation]
@@ -230,21 +236,9 @@ def _activation_code(activation: str | None) -> int:
         raise InvalidValueError(f"the activation is {activation!r}, not one of {known}") from None
 
 
-def _kernel_name(kernel: str) -> bytes:
-    if not isinstance(kernel, str):
-        raise InvalidTypeError(f"the kernel must be a str, not {type(kernel).__name__}")
-    return kernel.encode(errors="replace")
-
-
 def _quantized_code(quantize: str | None) -> int:
     if quantize is None:
         return 0
     if not (isinstance(quantize, str) and quantize == "int8"):
         raise InvalidValueError(f"quantize is {quantize!r}, not None or 'int8'")
     return int(lib.TW_INT8)
-
-
-def _as_floats(alpha: float, beta: float) -> tuple[float, float]:
-    if not (hasattr(alpha, "__float__") and hasattr(beta, "__float__")):
-        raise InvalidTypeError(f"alpha and beta must be numbers, not {alpha!r} and {beta!r}")
-    return float(alpha), float(beta)

@@ -39,6 +39,9 @@ def to_capsule(handle: Handle, versioned: bool, /) -> object:
 def read_bytes(handle: Handle, /) -> bytes:
     """Copy the elements, in C order."""
 
+def as_builtin(function: Callable[..., Any], /) -> Callable[..., Any]:
+    """Return a built-in function that calls ``function``."""
+
 def names(checkpoint_address: int, /) -> list[str]:
     """List a checkpoint's names."""
 
@@ -77,8 +80,8 @@ def lay_out_value(
     and returns its kind, integer, real, text, tensor and members. The last three may be None.
     """
 
-def use_numpy(c_api: object, dtype: object, dtype_code: int, /) -> bool:
-    """Let products read and make NumPy's arrays of a dtype, and return whether its ABI allows."""
+def use_numpy(dtype: object, dtype_code: int, /) -> bool:
+    """Let operations read NumPy's arrays of a dtype. Return False if NumPy's ABI is unknown."""
 
 def use_torch(
     exchange_api: object,
@@ -86,40 +89,22 @@ def use_torch(
     parameter: type,
     int8: object,
     is_grad_enabled: Callable[[], bool],
-    is_tracing: Callable[[], bool],
+    hints: tuple[Callable[[], object], ...],
+    is_watching: Callable[[], bool],
     forward_ad: ModuleType,
     increment_version: Callable[[Any], None],
     /,
 ) -> None:
-    """Let products read and make torch's tensors, if its DLPack API is of a known version."""
+    """Let operations read and make torch's tensors, if its DLPack API is of a known version."""
 
-def matmul(
-    cls: type,
-    out: object,
-    gather: object,
-    scatter: object,
-    a: object,
-    b: object,
-    bias: object,
-    alpha: float,
-    beta: float,
-    activation_code: int,
-    kernel: bytes | None,
-    /,
-) -> Any:
-    """Return ``out`` or a new result, which is a ``cls`` if ``a`` is a handle and else of its kind.
+def bind_operation(
+    name: str, kinds: str, tensor: type[Handle], fallback: Callable[..., Any], /
+) -> tuple[Callable[..., Any], Callable[..., Any], Callable[..., tuple[int, tuple[int, ...]]]]:
+    """Return three functions for an operation, given the first letter of each parameter's kind.
 
-    Return None, with nothing done, if any operand is on a GPU or is no handle or plain array.
+    - ``run(out, *args)`` returns ``out``, or for None a new result of the first argument's kind.
+      It leaves the call to ``fallback`` unless all arguments are plain and on the CPU.
+    - ``launch(stream, out, *args)`` takes handles on any device. ``out`` is a handle, or the type
+      of a result to make on the CPU.
+    - ``describe(*args)`` returns the result's dtype code and shape. Last arguments may be left out.
     """
-
-def apply_layer(
-    cls: type,
-    out: object,
-    gather: object,
-    scatter: object,
-    x: object,
-    layer_address: int,
-    outputs: int,
-    /,
-) -> Any:
-    """As ``matmul``, for a ``tw_linear``."""

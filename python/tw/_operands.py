@@ -1,44 +1,88 @@
-"""The operands of products, where ``_glue`` can't take them as they are.
+"""Converts the arguments that ``_glue`` can't take as they are, and the results of such calls.
 
-By itself, it reads tw's tensors, and plain arrays of the libraries that have been introduced to
-it. Any other operand is checked here and becomes a handle, as does the first of each library.
+``_glue`` reads tw's tensors, and plain arrays of the libraries that have been introduced to it. Any
+other operand is checked here and becomes a handle. So does the first array of each library.
 """
 
 import array
 import sys
-from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-from tw import _arrays, _glue
+from tw import _arrays, _glue, _tracers
 from tw._dtypes import code_of
 from tw._errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from tw._glue import Handle
 from tw._native import integer
 from tw._tensor import Tensor
 
+# The kinds of parameter, which native/calls.c tells apart by their first letters. "optional" is an
+# array or None, "rows" is indices or None, "text" is a str or None, and "layer" is a ticket.
+Kind: TypeAlias = Literal["array", "optional", "rows", "layer", "float", "int", "bool", "text"]
+ARRAY_KINDS = ("array", "optional", "rows")
 
-def multiply(
-    product: Callable[..., Any],
-    out: Any,
-    gather: object,
-    scatter: object,
-    factors: Sequence[Any],
-    *rest: object,
-) -> Any:
-    """Call one of ``_glue``'s products on handles. Its result is of the first factor's kind."""
-    handles = [handle_of(factor) for factor in factors]
-    operands = (_indices(gather, "gather"), _indices(scatter, "scatter"), *handles, *rest)
-    if out is not None:
-        target = handle_of(out, may_copy=False)
-        if _arrays.is_torch(out) and not out.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(out)
-        product(Tensor, target, *operands)
-        return out
-    like = factors[0]
-    if _arrays.is_numpy(like) and _introduce_numpy(like.dtype.type):
-        return product(sys.modules["numpy"].ndarray, None, *operands)
-    result = product(Tensor, None, *operands)
+
+def handle_of(operand: Any, *, may_copy: bool = True) -> Handle:
+    if isinstance(operand, Handle):
+        return operand
+    if _arrays.is_torch(operand):
+        _tracers.check_no_gradient(operand)
+        _introduce_torch()
+    handle = _arrays.wrap(Handle, operand, may_copy=may_copy)
+    if _arrays.is_numpy(operand):
+        _introduce_numpy(operand.dtype.type)
+    return handle
+
+
+def setting(kind: Kind, name: str, value: Any) -> Any:
+    """Check a number or a text, and return it as Python's own type. Other kinds pass unchanged."""
+    if kind == "float":
+        if not hasattr(value, "__float__"):
+            raise InvalidTypeError(f"`{name}` takes only numbers, not {value!r}")
+        return float(value)
+    if kind == "text" and value is not None:
+        if not isinstance(value, str):
+            raise InvalidTypeError(f"the {name} must be a str, not {type(value).__name__}")
+        return value.encode(errors="replace").decode()
+    return value
+
+
+def indices(role: str, given: object, gpu: int | None = None) -> object:
+    """Return an array of indices as it is, and pack a list of them into one."""
+    if isinstance(given, (int, float)):
+        raise InvalidTypeError(f"`{role}` must be a list or an array of indices, not {given!r}")
+    if not isinstance(given, (list, tuple, range)):
+        return given
+    if gpu is not None:
+        raise InvalidValueError(
+            f"`{role}` is a {type(given).__name__}, but the product is on a GPU; "
+            "pass an array that is there too"
+        )
+    if set(map(type, given)) != {int} and any(map(_is_bool, given)):
+        raise InvalidTypeError(f"`{role}` holds bools, but takes indices and not a mask")
+    try:
+        return array.array("q", given)
+    except OverflowError:
+        raise OutOfRangeError(f"`{role}` holds {max(given, key=abs)}, which is no row") from None
+    except TypeError:
+        return array.array("q", [integer(index, f"an index in `{role}`") for index in given])
+
+
+def _is_bool(index: object) -> bool:
+    """An element of a torch mask passes for an integer."""
+    return isinstance(index, bool) or str(getattr(index, "dtype", "")) in ("bool", "torch.bool")
+
+
+def result_type(like: Any) -> type:
+    """Return the type of CPU array that ``_glue`` should make for a result of ``like``'s kind."""
+    is_numpy = _arrays.is_numpy(like) and _introduce_numpy(like.dtype.type)
+    return sys.modules["numpy"].ndarray if is_numpy else Tensor
+
+
+def of_the_kind(like: Any, result: Any) -> Any:
+    """Give a result to ``like``'s library, unless that library allocated it."""
+    if not isinstance(result, Tensor):
+        return result
     if _arrays.is_numpy(like):
         return result.numpy()
     if _arrays.is_torch(like):
@@ -48,65 +92,18 @@ def multiply(
     return result
 
 
-def handle_of(operand: Any, *, may_copy: bool = True) -> Handle:
-    if isinstance(operand, Handle):
-        return operand
-    if _arrays.is_torch(operand):
-        _check_untracked(operand)
-        _introduce_torch()
-    handle = _arrays.wrap(Handle, operand, may_copy=may_copy)
-    if _arrays.is_numpy(operand):
-        _introduce_numpy(operand.dtype.type)
-    return handle
-
-
-def _indices(given: object, role: str) -> Handle | None:
-    if not isinstance(given, list | tuple | range):
-        if isinstance(given, int | float):
-            raise InvalidTypeError(f"`{role}` must be a list or an array of indices, not {given!r}")
-        return None if given is None else handle_of(given)
-    if set(map(type, given)) != {int} and any(map(_is_bool, given)):
-        raise InvalidTypeError(f"`{role}` holds bools, but takes indices and not a mask")
-    try:
-        packed = array.array("q", given)
-    except OverflowError:
-        raise OutOfRangeError(f"`{role}` holds {max(given, key=abs)}, which is no row") from None
-    except TypeError:
-        packed = array.array("q", [integer(index, f"an index in `{role}`") for index in given])
-    return handle_of(packed)
-
-
-def _is_bool(index: object) -> bool:
-    """An element of a torch mask passes for an integer."""
-    return isinstance(index, bool) or str(getattr(index, "dtype", "")) in ("bool", "torch.bool")
-
-
-def _check_untracked(tensor: Any) -> None:
-    """torch can't see a product, so whatever it tracks through one would be silently lost."""
-    torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise InvalidValueError(
-            "an operand requires grad, but tw's products record no gradient; "
-            "detach it, or call this under torch.no_grad()"
-        )
-    if torch.jit.is_tracing() or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        raise InvalidValueError("torch can't trace tw's products, nor take their forward gradients")
-
-
 @cache
 def _introduce_torch() -> None:
+    """Releases without DLPack's exchange API are never introduced, and their tensors come here."""
     torch = sys.modules["torch"]
-    try:
-        api, is_tracing = torch.Tensor.__dlpack_c_exchange_api__, torch._C._is_tracing
-    except AttributeError:
-        return  # all tensors of such a release come this way
     _glue.use_torch(
-        api,
+        getattr(torch.Tensor, "__dlpack_c_exchange_api__", None),
         torch.Tensor,
         torch.nn.Parameter,
         torch.int8,
         torch.is_grad_enabled,
-        is_tracing,
+        _tracers.hints(),
+        _tracers.is_watching,
         torch.autograd.forward_ad,
         torch.autograd.graph.increment_version,
     )
@@ -114,10 +111,5 @@ def _introduce_torch() -> None:
 
 @cache
 def _introduce_numpy(scalar_type: type) -> bool:
-    """Return whether ``_glue`` can now read and make arrays of this type."""
-    numpy = sys.modules["numpy"]
-    if scalar_type is numpy.int8:
-        _introduce_numpy(numpy.int32)  # for the results
-    package = "numpy.core" if numpy.__version__.startswith("1.") else "numpy._core"
-    api = getattr(sys.modules.get(f"{package}._multiarray_umath"), "_ARRAY_API", None)
-    return _glue.use_numpy(api, numpy.dtype(scalar_type), code_of(scalar_type))
+    """Return whether ``_glue`` can read and make arrays of this type from now on."""
+    return _glue.use_numpy(sys.modules["numpy"].dtype(scalar_type), code_of(scalar_type))

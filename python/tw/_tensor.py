@@ -39,9 +39,11 @@ class Tensor(_glue.Handle):
     On a GPU, a tensor belongs to the default stream. Sharing it makes the streams wait as needed.
     """
 
-    __slots__ = ("__weakref__",)
+    __slots__ = ("__weakref__", "_graph_input")
+    _graph_input: TorchTensor  # see tw._compiling
 
     def __new__(cls, array: object) -> Tensor:
+        _arrays.check_not_traced(array)
         tensor = _arrays.wrap(cls, array)
         if _arrays.is_torch(array) and (device := _streams.gpu_of(tensor)) is not None:
             _streams.order(device, _streams.current_of("torch", device), _streams.DEFAULT)

@@ -15,7 +15,7 @@ import torch
 import tw
 from support.products import KINDS, as_numpy
 from support.programs import python
-from tw import _operands
+from tw import _calls, _operands
 
 
 class ArraySubclass(np.ndarray):
@@ -78,9 +78,11 @@ def test_any_operand_may_be_unusual(disguise, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16, np.int8])
 def test_plain_operands_take_the_short_way(kind, dtype, monkeypatch):
     x, rows = kind(normal(8, 8, dtype=dtype)), kind(np.arange(8))
-    out = tw.matmul(x, x)
+    if isinstance(x, torch.Tensor) and not hasattr(x, "__dlpack_c_exchange_api__"):
+        pytest.skip("this release of torch lacks DLPack's exchange API")
+    out = tw.matmul(x, x, gather=rows)
     layer = tw.Linear(x) if dtype is not np.int8 else partial(tw.matmul, x)
-    monkeypatch.delattr(_operands, "multiply")
+    monkeypatch.delattr(_calls.Call, "run_on_memory")
     tw.matmul(x, x.T, out, gather=rows)
     layer(x)
 
@@ -183,17 +185,6 @@ def test_torch_tensors_that_cannot_be_multiplied(make):
     for operands in [(tensor, plain), (plain, tensor), (plain, plain, tensor)]:
         with pytest.raises(tw.Error):
             tw.matmul(*operands)
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
-def test_torch_cannot_trace_or_map_a_product():
-    x = torch.ones(4, 4)
-    layer = tw.Linear(x)
-    layer(x)
-    with pytest.raises(tw.Error, match="trace"):
-        torch.jit.trace(lambda x: layer(x), x)
-    with pytest.raises(tw.Error):
-        torch.vmap(layer)(x)
 
 
 def test_autograd_sees_that_out_changed():

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tw import _arrays, _compiler, _gpu, _streams, cuda
 from tw._errors import DeviceError, InvalidValueError, warn
 from tw._ffi import ffi, lib
-from tw._gemm import matmul
+from tw._gemm import MATMUL, matmul
 from tw._native import call, options
 from tw._tensor import Tensor
 from tw_kernels.shipped.catalog import entry
@@ -82,7 +82,7 @@ class _Trial:
         self._operands = a, b
         self._settings = options("tw_gemm_options", flags=_gpu.flags_of(tf32))
         self._problem = (*self._views, self._settings.flags)
-        self._result = _gpu.empty_product(a, *self._views)
+        self._result = _gpu.empty(a, device, *MATMUL.describe(a, b))
         self._views.append(_arrays.view(self._result))
         self._rows = np.unique(np.linspace(0, a.shape[-2] - 1, _CHECKED_ROWS).astype(int))
         self._expected, self._tolerance = self._compute_on_cpu(tf32)
