@@ -43,7 +43,7 @@ def compile_to_ptx(source: str, name: str, architecture: Architecture = AMPERE) 
 
 
 def _seal(key: str, ptx: bytes) -> bytes:
-    """A file's first line, which shows whether the rest is whole and is of the right source."""
+    """Return a cache file's first line, which shows that its PTX is whole and is for `key`."""
     return b"// " + hashlib.sha256(key.encode() + ptx).hexdigest().encode()
 
 
@@ -53,7 +53,7 @@ def _library() -> ctypes.CDLL:
     for entry in sys.path:
         folder = Path(entry, "nvidia", "cu13", "lib").absolute()
         if (folder / _LIBRARY).is_file():
-            # NVRTC opens this by its name alone, which finds it only if it is loaded.
+            # NVRTC opens its builtins by name alone, which works only if they are already loaded.
             for builtins in folder.glob("libnvrtc-builtins.so.*"):
                 ctypes.CDLL(str(builtins))
             return ctypes.CDLL(str(folder / _LIBRARY))

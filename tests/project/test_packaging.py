@@ -72,6 +72,7 @@ def test_pip_install(tmp_path, sources, source):
 
 def test_meson_install_and_a_go_program_that_needs_no_libtw(tmp_path, sources):
     need("meson", "pkg-config")
+    shutil.rmtree(sources / "python")
     build, prefix = sources / "build" / "release", tmp_path / "prefix"
     said = run("meson", "setup", build, sources, f"--prefix={prefix}", CPU_ONLY)
     assert "this build is CPU-only" in said

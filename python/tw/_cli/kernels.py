@@ -1,4 +1,4 @@
-"""Name, print, simulate and draw the GPU kernels. None of that needs a GPU."""
+"""List, print, simulate and draw the GPU kernels, all without a GPU."""
 
 from __future__ import annotations
 

@@ -72,7 +72,7 @@ def tune(a: object, b: object, *, tf32: bool = False) -> list[Timing]:
 
 
 class _Trial:
-    """One product, on the default stream, to run under many plans."""
+    """Runs one product under many plans, on the default stream."""
 
     def __init__(self, device: int, a: Tensor, b: Tensor, tf32: bool) -> None:
         if min(a.ndim, b.ndim) < 2 or 0 in a.shape + b.shape:
@@ -147,7 +147,7 @@ class _Trial:
         return (time.perf_counter() - start) / count
 
     def check(self, plan: Plan) -> bool:
-        """Compare some rows, after wiping what the last candidate left there."""
+        """Wipe the last candidate's result, run the plan, and compare some rows with float64."""
         wiped = Tensor(np.full((), -(2**15), np.int32)).to(self._result.dtype)
         filler = wiped.expand(self._result.shape)
         call(lib.tw_copy, _arrays.view(filler), self._views[2], _streams.DEFAULT)

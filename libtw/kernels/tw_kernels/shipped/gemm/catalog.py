@@ -29,12 +29,12 @@ def _entry(
     kernel: Kernel, family: str, tile: Tile, a: str, b: str, c: str, layout: str = ""
 ) -> Entry:
     """The registration's fields are those of KernelInfo, in ops/gemm/cuda/catalog.h."""
-    a_order, b_order = layout or "nt"
+    orders = layout or "nt"
     fields = (
         f"Family::{family.title()}",
         *(f"TW_{dtype.upper() or 'DTYPE_UNKNOWN'}" for dtype in (a, b, c)),
         "{{{}, {}, {}}}".format(*tile),
-        f"{{{a_order == 'n'}, {b_order == 't'}}}".lower(),
+        f"{{{orders[0] == 'n'}, {orders[1] == 't'}}}".lower(),
     )
     registration = Registration(
         "ops/gemm/cuda/catalog.h", "check_gemm_kernel", "KernelInfo", fields
