@@ -2,90 +2,20 @@
 
 import contextlib
 import http.client
-import os
-import re
-import signal
-import subprocess
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from profiler_pages import Page, page_of, server, serving
 from profiler_traces import Recording, kernel, worked, write_job
 from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.ui import Select, WebDriverWait
 
 from support.browser import browse, chromium, console_errors  # noqa: F401
 from support.programs import run
 
 pytestmark = pytest.mark.pure
 MARKUP = '</script><img src=x onerror="document.title=1"><b>'
-
-
-class Page:
-    def __init__(self, driver):
-        self.driver = driver
-        self.wait_for_view("Overview")
-
-    def all(self, selector):
-        return self.driver.find_elements("css selector", selector)
-
-    def one(self, selector):
-        return self.driver.find_element("css selector", selector)
-
-    def until(self, condition):
-        return WebDriverWait(self.driver, 120, 0.05).until(lambda _: condition())
-
-    def wait_for_view(self, view):
-        self.until(lambda: self.all(f'main[data-view="{view}"][aria-busy="false"]'))
-
-    def open(self, view):
-        self.driver.find_element("link text", view).click()
-        self.wait_for_view(view)
-
-    def text(self, selector="main"):
-        script = "return document.querySelector(arguments[0])?.innerText ?? ''"
-        return " ".join(self.driver.execute_script(script, selector).split())
-
-    def press(self, label):
-        self.driver.find_element("xpath", f'//main//button[starts-with(., "{label}")]').click()
-
-    def choose(self, label, option):
-        Select(self.one(f'select[name="{label}"]')).select_by_visible_text(option)
-
-    def names(self):
-        return [cell.text for cell in self.all("tbody td:first-child")]
-
-    def picture(self, selector):
-        script = "requestAnimationFrame(() => arguments[1](arguments[0].toDataURL()))"
-        return self.driver.execute_async_script(script, self.one(selector))
-
-
-@contextlib.contextmanager
-def serving(*command, stream, **env):
-    """Start a server of ours, and yield the address that it prints."""
-    arguments = [sys.executable, "-m", *map(str, command)]
-    options = {stream: subprocess.PIPE, "env": os.environ | env, "process_group": 0}
-    with subprocess.Popen(arguments, text=True, **options) as process:
-        try:
-            said = ""
-            while not (address := re.search(r"http://127\.0\.0\.1:\d+/", said)):
-                line = getattr(process, stream).readline()
-                assert line, said
-                said += line
-            yield address[0]
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)  # with the workers that it started
-
-
-def server(folder):
-    return serving("tw", "profile", folder, "--serve", stream="stdout")
-
-
-def page_of(*paths):
-    page = paths[0].parent / "page.html"
-    run(sys.executable, "-m", "tw", "profile", *paths, "--html", page)
-    return page
 
 
 @pytest.fixture(scope="module")
@@ -114,15 +44,10 @@ def address(request, runs):
 
 @pytest.fixture
 def page(address, browse):  # noqa: F811
-    driver = browse(address)
-    if "#" in str(address):
-        # TensorBoard's frame may lie within shadow roots.
-        script = """
-            const find = (root) => root.querySelector("iframe") ?? [...root.querySelectorAll("*")]
-                .map((each) => each.shadowRoot && find(each.shadowRoot)).find(Boolean);
-            return find(document);"""
-        driver.switch_to.frame(WebDriverWait(driver, 120).until(lambda d: d.execute_script(script)))
-    return Page(driver)
+    page = Page(browse(address), framed="#" in str(address))
+    yield page
+    if page.framed:  # so that the next test starts afresh
+        page.driver.execute_script("Storage.prototype.setItem = () => {}; sessionStorage.clear()")
 
 
 def test_every_view_shows_its_figures(page):
@@ -197,6 +122,40 @@ def test_the_timeline_zooms_searches_and_links(page):
     assert links == ["40 µs · cudaGraphLaunch", "100 µs · CompiledFunction"]
 
 
+def test_reload_and_back_keep_a_tables_state(page):
+    page.open("Operators")
+    page.press("By input shape")
+    page.press("Host")
+    page.one("input[type=search]").send_keys("mm")
+    page.one("tr.opens").click()
+    before = page.text()
+    assert "Show in the timeline" in before
+    page.reload("Operators")
+    assert page.text() == before
+    page.open("Kernels")
+    page.back("Operators")
+    assert page.text() == before
+    assert page.one("input[type=search]").get_attribute("value") == "mm"
+
+
+def test_reload_and_back_keep_the_timelines_state(page):
+    def shown():
+        texts = [page.text(part) for part in (".range", ".count", ".selection")]
+        return *texts, page.one("input[type=search]").get_attribute("value")
+
+    page.open("Timeline")
+    page.one("input[type=search]").send_keys("relu_k", Keys.ENTER, Keys.ENTER)
+    page.press("\N{MINUS SIGN}")
+    before, address = shown(), page.driver.execute_script("return location.hash")
+    assert before[:2] == ("117 µs of 1.50 ms", "2 of 2")
+    page.reload("Timeline")
+    assert shown() == before
+    page.open("Memory")
+    page.back("Timeline")
+    assert shown() == before
+    assert page.driver.execute_script("return location.hash") == address
+
+
 def test_the_memory_chart_zooms(page):
     page.open("Memory")
     canvas = page.one("canvas")
@@ -205,6 +164,9 @@ def test_the_memory_chart_zooms(page):
     ActionChains(page.driver).drag_and_drop_by_offset(canvas, 200, 0).perform()
     low, high = page.driver.execute_script(script, canvas)
     assert 400 < low < high < 700
+    page.reload("Memory")
+    canvas = page.one("canvas")
+    assert page.driver.execute_script(script, canvas) == [low, high]
     ActionChains(page.driver).double_click(canvas).perform()
     assert page.driver.execute_script(script, canvas) == [207, 745]
     page.choose("Device", "CPU")

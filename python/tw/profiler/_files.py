@@ -33,6 +33,11 @@ def version(path: Path) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
+def identity(path: Path) -> Path:
+    """One spelling for all paths that lead to the same name in the same folder."""
+    return path.parent.resolve() / path.name
+
+
 @lru_cache(maxsize=1 << 14)
 def _holds_events(path: Path, _version: tuple[int, int]) -> bool:
     try:
@@ -92,7 +97,7 @@ def find(paths: Iterable[Path], any_name: bool = True) -> list[TraceFile]:
                 below = is_folder and path.parent != given
                 run = _text(str(path.parent.relative_to(given)) if below else folder.name)
                 runs[folder] = _text(str(path.parent)) if run in runs.values() else run
-            found.setdefault(folder / path.name, (path, runs[folder]))
+            found.setdefault(identity(path), (path, runs[folder]))
 
     spans, counts = {}, Counter[tuple[str, str]]()
     for path, run in sorted(found.values(), key=lambda each: _parts(each[0])[1]):

@@ -18,10 +18,10 @@ from tw._optional import require
 from tw.profiler._analysis import Analysis
 from tw.profiler._diff import compare, is_per_step
 from tw.profiler._distributed import NO_JOB, jobs
-from tw.profiler._files import TraceFile, version
+from tw.profiler._files import TraceFile, identity, version
 
 MAX_BASELINES = 8
-_SCRIPTS = ("text", "table", "charts", "lanes", "timeline", "overview", "views", "main")
+_SCRIPTS = ("text", "address", "table", "charts", "lanes", "timeline", "overview", "views", "main")
 
 
 def _text(name: str) -> str:
@@ -52,11 +52,12 @@ def _key(*names: object) -> str:
 
 
 def trace_key(file: TraceFile) -> str:
-    return _key(str(file.path))
+    """The same for a file however its folder was named, so that links outlast the server."""
+    return _key(str(identity(file.path)))
 
 
 def job_key(file: TraceFile) -> str:
-    return _key(file.run, file.span)
+    return _key(file.run)
 
 
 def _packed(value: object) -> bytes:

@@ -91,6 +91,11 @@ function zoomable(box) {
     Object.assign(chart.options.scales.x, { min, max });
     chart.update();
   };
+  const zoom = (min, max) => {
+    remember({ from: min?.toFixed(3), to: max?.toFixed(3) });
+    show(numberAt("from", first), numberAt("to", last));
+  };
+  if (numberAt("from") < numberAt("to")) show(numberAt("from"), numberAt("to"));
   chart.canvas.onpointerdown = (event) => {
     from = event.offsetX;
     chart.canvas.setPointerCapture(event.pointerId);
@@ -103,10 +108,10 @@ function zoomable(box) {
   };
   chart.canvas.onpointerup = (event) => {
     const [left, right] = ends(event);
-    if (from !== null && right - left > 4) show(...[left, right].map((x) => chart.scales.x.getValueForPixel(x)));
+    if (from !== null && right - left > 4) zoom(...[left, right].map((x) => chart.scales.x.getValueForPixel(x)));
     [from, brush.hidden] = [null, true];
   };
-  chart.canvas.ondblclick = () => show(first, last);
+  chart.canvas.ondblclick = () => zoom();
   box.append(brush);
   return box;
 }

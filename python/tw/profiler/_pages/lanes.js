@@ -4,7 +4,7 @@
 const KINDS = [
   ["Step", 220, 10], ["Module", 175, 40], ["Python", 45, 35], ["Annotation", 48, 80], ["Operator", 138, 42],
   ["Runtime call", 265, 55], ["Annotation", 48, 80], ["Kernel", 215, 78], ["Copy", 187, 62], ["Fill", 187, 35],
-  ["Other", 220, 8], null, null, null, ["Communication", 25, 88],
+  ["Other", 220, 8], ["Failed allocation", 0, 75], null, null, null, ["Communication", 25, 88],
 ];
 const [ANNOTATION, OPERATOR, RUNTIME] = [3, 4, 5];
 const SHADES = 4;
@@ -65,9 +65,9 @@ class Events {
     return found.sort((a, b) => this.start[a] - this.start[b]);
   }
 
-  /** Which names contain the text, and the events that have them, in order of time. */
-  search(text) {
-    const names = Uint8Array.from(this.names, (name) => name.toLowerCase().includes(text.toLowerCase()));
+  /** Which names contain the text, or are `exact`ly it, and the events that have them, in order of time. */
+  search(text, exact) {
+    const names = Uint8Array.from(this.names, (name) => (exact ? name === text : name.toLowerCase().includes(text.toLowerCase())));
     const events = [];
     for (let at = 0; at < this.count; at++) if (names[this.name[at]]) events.push(at);
     return { names, events: events.sort((a, b) => this.start[a] - this.start[b]) };

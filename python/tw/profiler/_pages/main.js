@@ -1,11 +1,10 @@
-// Fetches the data, keeps the choice of view and trace in the address, and watches for new traces.
+// Fetches the data, draws the view that the address names, and watches for new traces.
 
 const VIEWS = {
   Overview: overviewView, Operators: operatorsView, Kernels: kernelsView, Products: productsView,
   Timeline: timelineView, Memory: memoryView, Distributed: distributedView, Modules: modulesView, Diff: diffView,
 };
 const POLL_MS = 2000;
-const byId = (id) => document.getElementById(id);
 
 let files = [];
 let loaded = {}; // the tables of the trace that is showing
@@ -32,20 +31,28 @@ async function bytesOf(key) {
 const parsed = (bytes) => JSON.parse(new TextDecoder().decode(bytes));
 const jsonOf = async (key) => parsed(await bytesOf(key));
 
-const stateNow = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-const fileNow = () => files.find(({ key }) => key === stateNow().trace) ?? files[0];
-const addressOf = (state) => `#${new URLSearchParams({ trace: fileNow()?.key ?? "", ...state })}`;
-const go = (changes) => (location.hash = addressOf({ ...stateNow(), ...changes }));
+const fileAt = (key) => files.find((file) => file.key === key);
+const viewNow = () => Object.keys(VIEWS).find((name) => name === state.view) ?? "Overview";
+const showTrace = (key) => addressOf({ view: viewNow(), trace: key });
+
+const tabs = Object.keys(VIEWS).map((name) => h("a", {}, name));
+
+function updateTabs() {
+  for (const tab of tabs) {
+    Object.assign(tab, { href: addressOf({ view: tab.text }), ariaCurrent: tab.text === viewNow() ? "page" : null });
+  }
+}
 
 function drawPickers() {
-  const file = fileNow();
+  const file = fileAt(state.trace);
   if (!file) return fill(byId("pickers"));
   const level = (label, field, candidates) => {
     const values = [...new Set(candidates.map((each) => `${each[field]}`))];
     const likeness = (each) => 2 * (each.worker === file.worker) + (each.span === file.span);
     const choose = (value) => {
       const [best] = candidates.filter((each) => `${each[field]}` === value).sort((a, b) => likeness(b) - likeness(a));
-      location.hash = addressOf({ view: stateNow().view ?? "Overview", trace: best.key });
+      writeAddress();
+      location.hash = showTrace(best.key);
     };
     return (field === "worker" || values.length > 1) && picker(label, values.map((value) => [value, value]), `${file[field]}`, choose);
   };
@@ -54,54 +61,69 @@ function drawPickers() {
   return fill(byId("pickers"), level("Run", "run", files), level("Worker", "worker", inRun), level("Span", "span", ofWorker));
 }
 
-async function contentOf(view, file) {
-  if (!file) return card("No traces yet", note("They will appear here once the profiler has written them."));
+function withoutTrace() {
+  if (!state.trace) return card("No traces yet", note("They will appear here once the profiler has written them."));
+  return [
+    warning("The trace that this link names is gone: it was moved or deleted, or it is not among those being served."),
+    files.length > 0 && card("The traces that are here", files.map(({ key, name }) => h("p", {}, h("a", { href: showTrace(key) }, name)))),
+  ];
+}
+
+async function contentOf(view, file, turn) {
+  if (!file) return withoutTrace();
   const version = file.key + file.version;
   const trace = loaded.version === version ? loaded.trace : await jsonOf(`trace/${file.key}`);
+  if (turn !== latest) return null;
   loaded = { version, trace };
   if (trace.error) return warning(trace.error);
   const rows = (name) => rowsOf(trace.tables[name]);
-  const content = await VIEWS[view]({ file, files, trace, rows, state: stateNow() });
+  const content = await VIEWS[view]({ file, files, trace, rows });
   return [trace.warnings.map((text) => warning(`Warning: ${text}.`)), content];
 }
 
 async function render() {
-  const [main, file, turn] = [byId("view"), fileNow(), (latest = {})];
-  const view = Object.keys(VIEWS).find((name) => name === stateNow().view) ?? "Overview";
-  const tab = (name) => h("a", { href: addressOf({ view: name }), ariaCurrent: name === view ? "page" : null }, name);
-  fill(byId("tabs"), Object.keys(VIEWS).map(tab));
-  drawPickers();
-  document.title = `${file?.name ?? "No traces"} · tw profile`;
+  const [main, turn] = [byId("view"), (latest = {})];
   main.ariaBusy = true;
+  readAddress();
+  // The address always names its trace, so that no later trace can take its place.
+  remember({ trace: state.trace || files[0]?.key });
+  const [view, file] = [viewNow(), fileAt(state.trace)];
+  updateTabs();
+  drawPickers();
+  document.title = `${file?.name ?? "No trace"} · tw profile`;
   if (!main.firstChild) fill(main, note("Reading the trace…"));
-  const content = await contentOf(view, file).catch((error) => {
+  const content = await contentOf(view, file, turn).catch((error) => {
     console.error(error);
     return warning(`This view could not be loaded: ${error.message}`);
   });
   if (turn !== latest) return;
+  const isNew = main.dataset.view !== view || main.dataset.trace !== state.trace;
+  const scroll = history.state?.scroll ?? (isNew ? 0 : scrollY);
   fill(main, content);
+  updateTabs(); // Diff may have chosen a pair
   dropDetachedCharts();
-  main.dataset.view = view;
+  scrollTo(0, scroll);
+  Object.assign(main.dataset, { view, trace: state.trace });
   main.ariaBusy = false;
 }
 
 async function poll() {
-  const before = [JSON.stringify(files), fileNow()];
+  const [listed, was] = [JSON.stringify(files), fileAt(state.trace)];
   files = await jsonOf("index").catch(() => files);
-  if (JSON.stringify(files) !== before[0]) {
-    // Stay on the trace that is showing, even if a new one now comes first.
-    if (before[1]) history.replaceState(null, "", addressOf({ ...stateNow(), trace: before[1].key }));
-    const [was, now] = [before[1], fileNow()];
-    const spansTraces = ["Distributed", "Diff"].includes(stateNow().view);
-    if (spansTraces || was?.key !== now?.key || was?.version !== now?.version) await render();
-    else drawPickers();
+  if (JSON.stringify(files) !== listed) {
+    const spansTraces = ["Distributed", "Diff"].includes(viewNow());
+    if (spansTraces || !was || was.version !== fileAt(state.trace)?.version) {
+      writeAddress();
+      await render();
+    } else drawPickers();
   }
   setTimeout(poll, POLL_MS);
 }
 
 addEventListener("DOMContentLoaded", async () => {
   files = await jsonOf("index");
-  addEventListener("hashchange", render);
+  fill(byId("tabs"), tabs);
+  watchAddress(render);
   matchMedia("(prefers-color-scheme: dark)").onchange = render;
   await render();
   if (!byId("index")) setTimeout(poll, POLL_MS);

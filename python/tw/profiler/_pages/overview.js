@@ -22,8 +22,12 @@ const tiles = (...figures) =>
 const adviceList = (rows) =>
   h("dl.advice", {}, rows.map((row) => [h("dt", {}, row.topic), h("dd", {}, row.evidence, " ", h("span.faint", {}, row.suggestion))]));
 
-const timelineLink = (state) => h("p", {}, h("a", { href: addressOf({ view: "Timeline", ...state }) }, "Show in the timeline"));
-const spanLink = (start, length) => timelineLink({ from: `${start}`, to: `${start + length}` });
+const timelineLink = (changes) => h("p", {}, h("a", { href: addressOf({ view: "Timeline", ...changes }) }, "Show in the timeline"));
+
+function spanLink(start, length) {
+  const [from, to] = withMargins(start, start + length);
+  return timelineLink({ from: from.toFixed(3), to: to.toFixed(3) });
+}
 
 function overviewTiles({ trace, rows }) {
   const [steps, devices] = [rows("steps"), rows("devices")];
@@ -56,7 +60,7 @@ function overviewView(context) {
       card("Time in each step", bars(steps.map((step) => (trace.steps ? `Step ${step.step}` : "All")), series)),
       card(
         trace.steps ? "The mean step" : "The whole trace",
-        table(means, { bar: "time_share" }),
+        table(means, { id: "mean", bar: "time_share" }),
         note("Each moment goes to the first of these that is running."),
         note(trace.missing.steps),
       ),

@@ -23,23 +23,40 @@ function nest(rows) {
 
 /**
  * Options: `hide` lists columns to leave out, as are those with no value; `bar` is the column that
- * shows each value's size; `open(row)` gives what a click reveals; `tree` nests rows by `depth`.
+ * shows each value's size; `open(row, id)` gives what a click reveals; `tree` nests rows by `depth`;
+ * `wrap` shows long texts whole; `id` is the name under which the address keeps the table's state.
  */
 class Table {
   constructor(rows, options = {}) {
-    Object.assign(this, { rows, hide: [], limit: PAGE_ROWS, words: [], sorted: null }, options);
+    Object.assign(this, { rows, hide: [], limit: PAGE_ROWS, words: [] }, options);
     this.columns = Object.keys(rows[0] ?? {}).filter(
       (column) => !this.hide.includes(column) && rows.some((row) => row[column] !== null),
     );
     this.texts = this.columns.filter((column) => rows.some((row) => typeof row[column] === "string"));
     this.wide = this.texts.find((column) => rows.some((row) => row[column]?.length > 28));
     this.largest = rows.reduce((most, row) => Math.max(most, Math.abs(row[this.bar] ?? 0)), 0);
-    if (this.tree) {
-      this.roots = nest(rows);
-      this.unfolded = new Set(rows.filter((row) => row.depth < 2));
-    }
-    this.element = h("div.table");
+    this.roots = this.tree && nest(rows);
+    const [, minus, sorted] = (state[`${this.id}.sort`] ?? "").match(/^(-?)(.*)/);
+    this.sorted = this.columns.includes(sorted) ? sorted : null;
+    this.direction = minus ? -1 : 1;
+    this.limit = numberAt(`${this.id}.rows`, this.limit);
+    // The rows that the user has opened, or in a tree, folded or unfolded.
+    this.toggled = new Set(numbersAt(`${this.id}.open`).map((at) => rows[at]).filter(Boolean));
+    this.element = h(this.wrap ? "div.table.wrap" : "div.table");
     this.draw();
+  }
+
+  keep(key, value) {
+    remember({ [`${this.id}.${key}`]: value });
+  }
+
+  toggle(row) {
+    if (!this.toggled.delete(row)) this.toggled.add(row);
+    this.keep("open", [...this.toggled].map((each) => this.rows.indexOf(each)));
+  }
+
+  isUnfolded(row) {
+    return this.words.length > 0 || (row.depth < 2) !== this.toggled.has(row);
   }
 
   filter(text) {
@@ -51,6 +68,7 @@ class Table {
     const first = this.texts.includes(column) ? 1 : -1;
     this.direction = this.sorted === column ? -this.direction : first;
     this.sorted = column;
+    this.keep("sort", this.direction < 0 ? `-${column}` : column);
     this.draw();
     this.element.querySelector("th[aria-sort] button").focus();
   }
@@ -68,7 +86,7 @@ class Table {
   /** The rows of a tree that are unfolded, or while filtering, those on the way to a match. */
   branches(rows) {
     return this.ordered(rows).flatMap((row) => {
-      const below = this.words.length || this.unfolded.has(row) ? this.branches(row.children) : [];
+      const below = this.isUnfolded(row) ? this.branches(row.children) : [];
       return below.length || this.matches(row) ? [row, ...below] : [];
     });
   }
@@ -79,6 +97,7 @@ class Table {
     const body = h("tbody", {}, rows.slice(0, this.limit).map((row) => this.line(row)));
     const more = () => {
       this.limit += 4 * PAGE_ROWS;
+      this.keep("rows", this.limit);
       this.draw();
     };
     fill(
@@ -116,20 +135,22 @@ class Table {
     const line = h("tr", {}, this.columns.map((column) => this.cell(row, column)));
     if (this.tree) this.indent(row, line.firstChild);
     if (!this.open) return line;
-    const toggle = () => {
-      const wasOpen = line.ariaExpanded === "true";
-      line.ariaExpanded = !wasOpen;
-      if (wasOpen) line.nextSibling.remove();
-      else line.after(h("tr.details", {}, h("td", { colSpan: this.columns.length }, this.open(row))));
+    const details = () =>
+      h("tr.details", {}, h("td", { colSpan: this.columns.length }, this.open(row, `${this.id}.${this.rows.indexOf(row)}`)));
+    const onclick = () => {
+      this.toggle(row);
+      line.ariaExpanded = this.toggled.has(row);
+      if (this.toggled.has(row)) line.after(details());
+      else line.nextSibling.remove();
     };
-    const onkeydown = (event) => event.key === "Enter" && toggle();
-    return Object.assign(line, { className: "opens", tabIndex: 0, ariaExpanded: false, onclick: toggle, onkeydown });
+    const [onkeydown, ariaExpanded] = [(event) => event.key === "Enter" && onclick(), this.toggled.has(row)];
+    return [Object.assign(line, { className: "opens", tabIndex: 0, ariaExpanded, onclick, onkeydown }), ariaExpanded && details()];
   }
 
   indent(row, cell) {
-    const ariaExpanded = this.words.length > 0 || this.unfolded.has(row);
+    const ariaExpanded = this.isUnfolded(row);
     const onclick = () => {
-      if (!this.unfolded.delete(row)) this.unfolded.add(row);
+      this.toggle(row);
       this.draw();
     };
     const twisty = h("button.twisty", { onclick, ariaExpanded, ariaLabel: "Fold or unfold" }, ariaExpanded ? "▾" : "▸");
@@ -147,21 +168,25 @@ const table = (rows, options) => new Table(rows, options).element;
  * options, a note `about` it, and the note to show if it is `missing`.
  */
 function tableCard(title, ...choices) {
-  const body = h("div");
+  const [body, id] = [h("div"), title.toLowerCase().replaceAll(" ", "-")];
   let shown;
-  const search = h("input", { type: "search", placeholder: "Filter", ariaLabel: `Filter ${title}` });
-  search.oninput = () => shown?.filter(search.value);
-  const buttons = choices.map(({ label }, at) => h("button", { onclick: () => choose(at) }, label));
+  const search = h("input", { type: "search", placeholder: "Filter", ariaLabel: `Filter ${title}`, value: state[`${id}.filter`] ?? "" });
+  search.oninput = () => {
+    remember({ [`${id}.filter`]: search.value });
+    shown?.filter(search.value);
+  };
+  const button = ({ label }, at) => h("button", { onclick: () => (remember({ [id]: at || null }), choose(at)) }, label);
+  const buttons = choices.map(button);
 
   function choose(at) {
     const { rows, missing, about, ...options } = choices[at];
-    buttons.forEach((button, each) => (button.ariaPressed = each === at));
-    shown = rows.length ? new Table(rows, options) : null;
-    search.hidden = rows.length < 2;
-    if (search.value) search.oninput();
+    buttons.forEach((each, number) => (each.ariaPressed = number === at));
+    shown = rows.length ? new Table(rows, { ...options, id: `${id}${at || ""}` }) : null;
+    search.hidden = rows.length < 2 && !search.value;
+    if (search.value) shown?.filter(search.value);
     fill(body, shown ? [note(about), shown.element] : note(missing ?? "There are none."));
   }
 
-  choose(0);
+  choose(numberAt(id) in choices ? numberAt(id) : 0);
   return card(null, h("div.toolbar", {}, h("h2", {}, title), choices.length > 1 && buttons, search), body);
 }

@@ -13,6 +13,7 @@ function fill(element, ...children) {
   return element;
 }
 
+const byId = (id) => document.getElementById(id);
 const note = (text) => text && h("p.note", {}, text);
 const warning = (text) => h("p.warning", { role: "alert" }, text);
 const card = (title, ...children) => h("section.card", {}, title && h("h2", {}, title), children);

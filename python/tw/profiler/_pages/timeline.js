@@ -4,6 +4,11 @@ const MOST_ARROWS = 400;
 const MOST_LINKS = 24;
 const NARROWEST_US = 0.05;
 
+function withMargins(from, to) {
+  const margin = Math.max((to - from) / 3, 1);
+  return [from - margin, to + margin];
+}
+
 class Timeline {
   constructor(events) {
     this.events = events;
@@ -13,6 +18,7 @@ class Timeline {
     this.range = h("output.note.range");
     this.count = h("output.note.count");
     this.input = h("input", { type: "search", placeholder: "Search, then Enter", ariaLabel: "Search events" });
+    this.exact = h("input", { type: "checkbox" });
     this.selection = h("div.selection");
     this.tip = h("div.tip", { hidden: true });
     const button = (text, ariaLabel, onclick) => h("button", { ariaLabel, title: ariaLabel, onclick }, text);
@@ -21,15 +27,46 @@ class Timeline {
       button("+", "Zoom in", () => this.zoom(0.5)),
       button("−", "Zoom out", () => this.zoom(2)),
       button("All", "Show all", () => this.show(0, events.length)),
-      this.range, this.input, this.count,
+      this.range, this.input, h("label", {}, this.exact, "Whole name"), this.count,
       button("‹", "Previous match", () => this.step(-1)),
       button("›", "Next match", () => this.step(1)),
     );
     this.element = h("section.card.timeline", {}, toolbar, this.map, this.canvas, this.selection, this.tip);
     this.listen();
-    this.select(-1);
-    this.show(0, events.length);
+    this.restore();
     new ResizeObserver(() => this.redraw()).observe(this.canvas);
+  }
+
+  /** Show what the address says. */
+  restore() {
+    const { events, lanes } = this;
+    lanes.folded = new Set(numbersAt("folded").map((at) => events.tracks[at]).filter(Boolean));
+    lanes.scroll = numberAt("down", 0);
+    lanes.layOut();
+    this.show(numberAt("from", 0), numberAt("to", events.length));
+    this.select(numberAt("selected") in events.kind ? numberAt("selected") : -1);
+    this.input.value = state.search ?? "";
+    this.exact.checked = Boolean(state.exact);
+    this.search();
+    const match = lanes.found?.events.indexOf(lanes.selected) ?? -1;
+    if (match >= 0) this.visit(match);
+  }
+
+  /** Draw what the user has changed, and keep it in the address. */
+  changed() {
+    const { events, lanes } = this;
+    this.redraw();
+    if (!this.element.isConnected) return;
+    const isZoomed = lanes.to - lanes.from < events.length;
+    remember({
+      from: isZoomed ? lanes.from.toFixed(3) : null,
+      to: isZoomed ? lanes.to.toFixed(3) : null,
+      down: Math.max(Math.round(lanes.scroll), 0) || null,
+      folded: [...lanes.folded].map((track) => events.tracks.indexOf(track)),
+      selected: lanes.selected < 0 ? null : lanes.selected,
+      search: this.input.value,
+      exact: this.exact.checked ? 1 : null,
+    });
   }
 
   redraw() {
@@ -63,12 +100,7 @@ class Timeline {
     this.lanes.from = Math.max(0, Math.min((from + to - width) / 2, this.events.length - width));
     this.lanes.to = this.lanes.from + width;
     this.range.textContent = `${timeText(width)} of ${timeText(this.events.length)}`;
-    this.redraw();
-  }
-
-  showAround(from, to) {
-    const margin = Math.max((to - from) / 3, 1);
-    this.show(from - margin, to + margin);
+    this.changed();
   }
 
   /** Keep still the moment that is a share `around` of the way across. */
@@ -85,22 +117,25 @@ class Timeline {
     this.show(lanes.from + right / lanes.scale, lanes.to + right / lanes.scale);
   }
 
-  search(text) {
-    const { events, lanes } = this;
-    this.input.value = text;
-    lanes.found = text ? events.search(text) : null;
+  search() {
+    const [{ events, lanes }, text] = [this, this.input.value];
+    lanes.found = text ? events.search(text, this.exact.checked) : null;
     const matches = lanes.found?.events ?? [];
     this.marks = new Set(matches.map((at) => Math.floor((events.start[at] / events.length) * events.busy.length)));
     this.count.textContent = text && `${digits(matches.length, 0)} found`;
     this.match = null;
-    this.redraw();
+    this.changed();
+  }
+
+  visit(match) {
+    this.match = match;
+    this.count.textContent = `${digits(match + 1, 0)} of ${digits(this.lanes.found.events.length, 0)}`;
   }
 
   step(direction) {
     const matches = this.lanes.found?.events ?? [];
     if (!matches.length) return;
-    this.match = ((this.match ?? Math.min(-direction, 0)) + direction + matches.length) % matches.length;
-    this.count.textContent = `${digits(this.match + 1, 0)} of ${digits(matches.length, 0)}`;
+    this.visit(((this.match ?? Math.min(-direction, 0)) + direction + matches.length) % matches.length);
     this.goTo(matches[this.match]);
   }
 
@@ -114,14 +149,14 @@ class Timeline {
     // With the other ends of its arrows, unless they are so far off that it would vanish.
     const linked = [event, ...lanes.links.flatMap((work) => [work, events.cause[work]])];
     const [from, to] = [Math.min(...linked.map((at) => events.start[at])), Math.max(...linked.map((at) => events.end[at]))];
-    if (to - from < 40 * (events.end[event] - events.start[event])) this.showAround(from, to);
-    else this.showAround(events.start[event], events.end[event]);
+    const [start, end] = [events.start[event], events.end[event]];
+    this.show(...(to - from < 40 * (end - start) ? withMargins(from, to) : withMargins(start, end)));
   }
 
   select(event) {
     const { events, lanes } = this;
     Object.assign(lanes, { selected: event, links: [] });
-    this.redraw();
+    this.changed();
     if (event < 0) {
       return fill(this.selection, note(
         "Click an event to see its details and the kernels that it launched, or double-click to zoom to it. " +
@@ -155,7 +190,7 @@ class Timeline {
     if (event !== null) return this.select(event);
     if (!this.lanes.folded.delete(track)) this.lanes.folded.add(track);
     this.lanes.layOut();
-    return this.redraw();
+    return this.changed();
   }
 
   hover(pointer) {
@@ -211,15 +246,16 @@ class Timeline {
     canvas.onkeydown = (key) => {
       if (keys[key.key] && !key.ctrlKey && !key.metaKey) key.preventDefault(), keys[key.key]();
     };
-    this.input.oninput = () => this.search(this.input.value);
+    this.input.oninput = () => {
+      this.exact.checked = false;
+      this.search();
+    };
+    this.exact.onchange = () => this.search();
     this.input.onkeydown = (key) => void (key.key === "Enter" && this.step(key.shiftKey ? -1 : 1));
   }
 }
 
-async function timelineView({ file, trace, state }) {
+async function timelineView({ file, trace }) {
   trace.timeline ??= new Events(await bytesOf(`timeline/${file.key}`)); // kept while the trace is showing
-  const timeline = new Timeline(trace.timeline);
-  if (state.from) timeline.showAround(Number(state.from) || 0, Number(state.to) || 0);
-  if (state.search) timeline.search(state.search);
-  return timeline.element;
+  return new Timeline(trace.timeline).element;
 }

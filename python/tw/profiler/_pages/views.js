@@ -2,7 +2,7 @@
 
 const DEVICE_COLUMNS = ["self_device_us", "device_us", "launches", "backward_device_us"];
 const deviceColumnsUnless = (rows) => (rows("devices").length ? [] : DEVICE_COLUMNS);
-const about = (name) => [h("code", {}, name), timelineLink({ search: name })];
+const about = (name) => [h("code", {}, name), timelineLink({ search: name, exact: 1 })];
 
 /** The innermost frames that are not torch's own, if there are any. */
 function callers(stack) {
@@ -15,19 +15,19 @@ function operatorsView({ trace, rows }) {
   const [operators, stacks, launches] = [rows("operators"), rows("operator_stacks"), rows("kernel_launches")];
   const hide = deviceColumnsUnless(rows);
   const bar = hide.length ? "self_host_us" : "self_device_us";
-  const stackTable = (chosen) =>
+  const stackTable = (chosen, id) =>
     table(chosen.map(({ name, stack, ...rest }) => ({ called_from: callers(stack ?? ""), stack, ...rest })), {
-      hide: [...hide, "stack", "input_dtypes", "launches", "tensor_core_share"], bar, limit: 8,
+      hide: [...hide, "stack", "input_dtypes", "launches", "tensor_core_share"], bar, limit: 8, wrap: true, id,
       open: (row) => h("pre", {}, row.stack ?? "It was not called from Python."),
     });
-  const open = (row) => {
+  const open = (row, id) => {
     const keys = ["name", "input_shapes", "input_dtypes"].filter((key) => key in row);
     const own = launches.filter((launch) => launch.operator === row.name);
     const brief = own.map(({ name, grid, calls, total_us }) => ({ kernel: name, grid, calls, total_us }));
     return [
       about(row.name),
-      keys.length === 1 && own.length > 0 && table(brief, { bar: "total_us", limit: 5 }),
-      stacks.length ? stackTable(stacks.filter((each) => keys.every((key) => each[key] === row[key]))) : note(trace.missing.operator_stacks),
+      keys.length === 1 && own.length > 0 && table(brief, { id: `${id}.kernels`, bar: "total_us", limit: 5 }),
+      stacks.length ? stackTable(stacks.filter((each) => keys.every((key) => each[key] === row[key])), id) : note(trace.missing.operator_stacks),
     ];
   };
   return [
@@ -75,13 +75,17 @@ function productsView({ trace, rows }) {
   ];
 }
 
-function memoryView({ trace, rows, state }) {
+const UNRECORDED =
+  "(unrecorded) is memory that was in use at the peak, but whose allocation is not in the trace. " +
+  "Most of it was allocated before the recording began, such as the weights and the optimizer's state.";
+
+function memoryView({ trace, rows }) {
   const devices = rows("memory").sort(compareBy("peak_allocated_bytes", -1));
   if (!devices.length) return card("Memory", note(trace.missing.memory));
   const peak = devices.find(({ device }) => device === state.device) ?? devices[0];
   const own = (name) => rows(name).filter(({ device }) => device === peak.device);
-  const hide = ["device"];
-  const choice = picker("Device", devices.map(({ device }) => [device, device]), peak.device, (device) => go({ device }));
+  const [hide, alive] = [["device"], own("memory_at_peak")];
+  const choice = picker("Device", devices.map(({ device }) => [device, device]), peak.device, (device) => go({ device, from: null, to: null }));
   return [
     tiles(
       [bytesText(peak.peak_allocated_bytes), `Peak allocated, at ${momentText(peak.peak_at_us)}`],
@@ -93,7 +97,10 @@ function memoryView({ trace, rows, state }) {
       h("div.toolbar", {}, h("h2", {}, "Memory over time"), choice, note("Drag to zoom, and double-click to go back.")),
       memoryChart(own("memory_curve"), peak),
     ),
-    tableCard("Alive at the peak", { rows: own("memory_at_peak"), missing: trace.missing.memory_at_peak, hide, bar: "size_bytes", limit: 10 }),
+    tableCard("Alive at the peak", {
+      rows: alive, missing: trace.missing.memory_at_peak, hide, bar: "size_bytes", limit: 10,
+      about: alive.some(({ operator }) => operator === "(unrecorded)") && UNRECORDED,
+    }),
     tableCard(
       "Allocations",
       { label: "By operator", rows: own("memory_operators"), hide, bar: "self_allocated_bytes" },
@@ -102,7 +109,7 @@ function memoryView({ trace, rows, state }) {
   ];
 }
 
-async function distributedView({ file, state }) {
+async function distributedView({ file }) {
   const { jobs, failures, none } = await jsonOf(`jobs/${file.job}`);
   const job = jobs.find(({ traces }) => traces.includes(file.name));
   const warnings = failures.map((failure) => warning(`Left out ${failure}`));
@@ -140,16 +147,30 @@ function modulesView({ trace, rows }) {
   });
 }
 
-async function diffView({ file, files, state }) {
-  if (files.length < 2) return card("Diff", note("A diff needs two traces: tw profile BEFORE AFTER, or a folder that has both."));
-  const named = (candidates, wanted) => candidates.find(({ key }) => key === wanted);
-  const baselines = files.filter((each) => each.baseline);
-  const before = named(baselines, state.before) ?? baselines[0];
-  const others = files.filter((each) => each.key !== before.key);
-  const after = named(others, state.after) ?? named(others, file.key) ?? others.find(({ run }) => run !== before.run) ?? others[0];
-  const side = (label, candidates, chosen) =>
-    picker(label, candidates.map(({ key, name }) => [key, name]), chosen.key, (key) => go({ [label.toLowerCase()]: key }));
-  const choice = [side("Before", baselines, before), side("After", others, after)];
+/** The pair that the address names. Without one, the trace that is showing against the first. */
+function choosePair(file, files) {
+  const before = state.before || files.find((each) => each.baseline).key;
+  const others = files.filter(({ key }) => key !== before);
+  const likely = others.includes(file) ? file : (others.find(({ run }) => run !== fileAt(before)?.run) ?? others[0]);
+  remember({ before, after: state.after || likely?.key });
+  return [fileAt(state.before), fileAt(state.after)];
+}
+
+async function diffView({ file, files }) {
+  if (files.length < 2 && !state.after) return card("Diff", note("A diff needs two traces: tw profile BEFORE AFTER, or a folder that has both."));
+  const [earlier, after] = choosePair(file, files);
+  const before = earlier?.baseline ? earlier : null;
+  const side = (label, candidates, chosen) => {
+    const options = [...(chosen ? [] : [["", "(gone)"]]), ...candidates.map(({ key, name }) => [key, name])];
+    return picker(label, options, chosen?.key ?? "", (key) => go({ [label.toLowerCase()]: key }));
+  };
+  const choice = [
+    side("Before", files.filter((each) => each.baseline), before),
+    side("After", files, after),
+    before && after?.baseline && h("button", { onclick: () => go({ before: after.key, after: before.key }) }, "Swap"),
+  ];
+  if (!before || !after) return [h("div.toolbar", {}, choice), warning("A trace that this link compares is gone. Choose another.")];
+  if (before === after) return h("div.toolbar", {}, choice, note("Both sides are the same trace. Choose another for one of them."));
   const { perStep, lengths, tables, error } = await jsonOf(`diff/${before.key}/${after.key}`);
   if (error) return [h("div.toolbar", {}, choice), warning(error)];
 
