@@ -1,5 +1,7 @@
 """Traces in which the obvious reading is the wrong one."""
 
+import inspect
+
 import pytest
 import torch
 from profiler_traces import Recording, columns, kernel, transfer
@@ -73,6 +75,57 @@ def test_work_without_a_launch_is_left_over_only_if_it_precedes_the_step(load, c
     trace.add("cuda_runtime", "cudaLaunchKernel", 850, 855, arguments={"correlation": 20})
     trace.add("kernel", "found", 860, 900, 7, 0, {"correlation": 20})
     assert columns(load(trace)["steps"], "start_us", "total_us") == [(start, 1000 - start)]
+
+
+def backlogged(lost, names_operator):
+    """Three steps of three kernels, whose GPU falls behind. Launch number `lost` is missing."""
+    trace = Recording()
+    for at in range(9):
+        start = 1000 * (at // 3) + 100 * (at % 3) + 10
+        if at % 3 == 0:
+            trace.step(at // 3, start - 10, start + 990)
+        trace.operator("aten::mm", start, start + 50)
+        origin = {"External id": trace.events[-1]["args"]["External id"]} if names_operator else {}
+        work = kernel("gemm", 50 + 450 * at, 498 + 450 * at, **origin)
+        trace.call("cudaLaunchKernel", start + 10, start + 20, work)
+        if at == lost:
+            del trace.events[-2]
+    return trace
+
+
+@pytest.mark.parametrize("names_operator", [False, True])
+@pytest.mark.parametrize("lost", range(9))
+def test_work_whose_launch_was_lost_stays_in_its_step(load, lost, names_operator):
+    steps = load(backlogged(lost, names_operator))["steps"]
+    assert columns(steps, "start_us", "kernel_us") == [(0, 1344), (1398, 1344), (2748, 1344)]
+
+
+def test_the_last_work_of_a_step_is_placed_by_the_operator_that_it_names(load):
+    trace = backlogged(2, names_operator=True)
+    trace.operator("aten::view", 1001, 1002)
+    assert [row["start_us"] for row in load(trace)["steps"]] == [0, 1398, 2748]
+
+
+def test_the_exporter_in_python_gives_the_same_memory(tmp_path):
+    if "use_python_export" not in inspect.signature(profile.export_chrome_trace).parameters:
+        pytest.skip("this release of torch has one exporter")
+    with profile(profile_memory=True) as profiler:
+        torch.ones(1000).exp().sum()
+    profiler.export_chrome_trace(str(tmp_path / "trace.json"), use_python_export=True)
+    ours = columns(tw.profiler.load(tmp_path)["memory_operators"], "operator", "net_bytes")
+    theirs = {event.key: event.cpu_memory_usage for event in profiler.key_averages()}
+    assert dict(ours)["aten::exp"] == theirs["aten::exp"] == 4000
+
+
+def test_no_option_is_advised_that_would_not_help(record, load):
+    report = record(lambda: torch.ones(4).exp(), with_stack=True, profile_memory=True)
+    assert "modules" in report.summary["missing"]
+    assert "=True" not in str(report.summary["missing"])
+    only_kernels = Recording()
+    only_kernels.call("cudaLaunchKernel", 0, 5, kernel("gemm", 10, 20))
+    notes = load(only_kernels, "kernels.json").summary["missing"]
+    for table in ("modules", "operator_stacks", "operator_shapes", "products"):
+        assert "ProfilerActivity.CPU" in notes[table]
 
 
 @pytest.mark.parametrize("witness", ["cudaLaunchKernel", "cudaDeviceSynchronize"])

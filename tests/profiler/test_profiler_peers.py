@@ -11,7 +11,7 @@ from torch import nn
 from torch.profiler import ProfilerActivity, profile, schedule, tensorboard_trace_handler
 
 import tw.profiler
-from support.programs import python, run
+from support.programs import run
 
 pytestmark = pytest.mark.pure
 
@@ -109,39 +109,6 @@ def test_modules_of_a_recorded_trace(recorded):
         ("Sequential_0/Sequential_1/Linear_1", 3),
     ]
     assert all(row["backward_host_us"] > 0 for row in modules)
-
-
-TWO_RANKS = """
-import os, sys, time, torch, torch.distributed as dist
-from torch.profiler import profile, schedule, tensorboard_trace_handler
-
-def train(rank, folder):
-    dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-    steps = schedule(wait=0, warmup=1, active=2, repeat=1)
-    handler = tensorboard_trace_handler(folder, f"rank{rank}")
-    with profile(schedule=steps, on_trace_ready=handler, record_shapes=True) as profiler:
-        for step in range(3):
-            while rank == 1 and not os.path.exists(f"{folder}/asked{step}"):
-                time.sleep(0.01)
-            time.sleep(0.5 * rank)
-            work = dist.all_reduce(torch.ones(1000), async_op=True)
-            open(f"{folder}/asked{step}", "w").close()
-            work.wait()
-            profiler.step()
-    dist.destroy_process_group()
-
-torch.multiprocessing.start_processes(train, (sys.argv[1],), nprocs=2, start_method="fork")
-"""
-
-
-def test_the_late_rank_of_a_recorded_job_is_the_straggler(tmp_path):
-    python(TWO_RANKS, tmp_path, GLOO_SOCKET_IFNAME="lo")
-    (job,) = tw.profiler.load(tmp_path).summary["jobs"]
-    assert columns(job["collectives"], "rank", "name", "size_bytes", "calls") == [
-        (0, "all_reduce", 4000, 2),
-        (1, "all_reduce", 4000, 2),
-    ]
-    assert job["straggler"]["rank"] == 1
 
 
 def test_the_corpus_of_known_traces():

@@ -3,19 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from tw.profiler._files import TraceFile
 from tw.profiler._links import Linked
 from tw.profiler._reader import read
-from tw.profiler._reader.details import count
+from tw.profiler._reader.details import count, text
 from tw.profiler._tables import Row, Table, ranked, rows_of, table_of
 from tw.profiler._views import communication, overview
-from tw.profiler._views.advice import advice, missing
+from tw.profiler._views.advice import advice
 from tw.profiler._views.durations import impossible_durations
 from tw.profiler._views.idle import idle
 from tw.profiler._views.kernels import kernels
 from tw.profiler._views.memory import memory
+from tw.profiler._views.missing import missing
 from tw.profiler._views.modules import modules
 from tw.profiler._views.operators import operators
 from tw.profiler._views.products import products
@@ -24,12 +25,21 @@ from tw.profiler._views.timeline import timeline
 TOP = 100
 
 
+class Origin(NamedTuple):
+    """Where and when a trace was recorded. The times are by the clock of its host."""
+
+    host: str | None
+    start_ns: int
+    end_ns: int
+    has_subgroups: bool
+
+
 @dataclass
 class Analysis:
     file: TraceFile
     rank: int | None
     world_size: int | None
-    has_subgroups: bool
+    origin: Origin
     events: int
     steps: int
     tables: dict[str, Table]
@@ -110,7 +120,12 @@ def analyze(
         file=file,
         rank=count(job.get("rank")),
         world_size=count(job.get("world_size")),
-        has_subgroups=_has_subgroups(job),
+        origin=Origin(
+            host=text(trace.metadata.get("host_name")),
+            start_ns=trace.epoch_ns,
+            end_ns=trace.epoch_ns + int(trace.end.max()),
+            has_subgroups=_has_subgroups(job),
+        ),
         events=len(trace.kind),
         steps=linked.steps.marked,
         tables=tables,

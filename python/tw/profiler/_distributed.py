@@ -1,7 +1,6 @@
 """The ranks of a job side by side: their overlap, their waiting and the straggler."""
 
-import re
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tw.profiler._analysis import Analysis
+from tw.profiler._jobs import recorded_together
+from tw.profiler._pairing import POINT_TO_POINT, lacks_group, pair
 from tw.profiler._spans import without_overlap
 from tw.profiler._tables import Groups, Row, Table, joined, ranked, rows_of, table_of, us
 from tw.profiler._trace import Array
@@ -20,8 +21,6 @@ NO_JOB = (
     "folder, with ProfilerActivity.CPU and ProfilerActivity.CUDA among the activities."
 )
 _STRAGGLER_SHARE = 0.02  # of a step
-# Sends and receives pair two ranks, so their order says nothing across all of them.
-_POINT_TO_POINT = re.compile(r"i?send|i?recv|coalesced$")
 
 
 class Job(NamedTuple):
@@ -36,53 +35,45 @@ class Job(NamedTuple):
 
 
 def jobs(analyses: Iterable[Analysis]) -> list[Job]:
-    """Traces of one run and span are a job. If a rank comes twice, the job was run again."""
-    found: dict[tuple[object, ...], list[Analysis]] = defaultdict(list)
-    for analysis in sorted(analyses, key=lambda each: each.file.stamp):
-        if len(analysis.calls.which) or (analysis.world_size or 0) > 1:
-            key = (analysis.file.run, analysis.file.span, analysis.world_size, 0)
-            while analysis.rank is not None and any(a.rank == analysis.rank for a in found[key]):
-                key = (*key[:3], key[3] + 1)
-            found[key].append(analysis)
-    return [_job(sorted(ranks, key=lambda each: each.rank or 0)) for ranks in found.values()]
+    found = recorded_together(analyses)
+    runs = Counter(ranks[0].file.run for ranks in found)
+    return [_job(ranks, is_alone=runs[ranks[0].file.run] == 1) for ranks in found]
 
 
-def _sequences(analysis: Analysis) -> Iterable[tuple[tuple[object, ...], Array]]:
-    """A rank's calls by step, collective and group. All ranks of a group make them in one order."""
-    calls, steps = analysis.calls, analysis.tables["steps"]["step"]
-    found = defaultdict(list)
-    for at, (which, step) in enumerate(zip(calls.which.tolist(), calls.step.tolist(), strict=True)):
-        name, group, _ = calls.collectives[which]
-        if step >= 0 and not _POINT_TO_POINT.match(name) and (group or not analysis.has_subgroups):
-            found[steps[step], name, group].append(at)
-    return ((key, np.array(positions)) for key, positions in found.items())
+def _group_sizes(ranks: list[Analysis]) -> list[Array]:
+    """For each rank's calls, how many of the ranks make calls in that process group."""
+    members = Counter(g for rank in ranks for g in {each.group for each in rank.calls.collectives})
+    return [
+        np.array([members[each.group] for each in rank.calls.collectives], int)[rank.calls.which]
+        for rank in ranks
+    ]
 
 
-def _waits(ranks: list[Analysis]) -> tuple[list[Array], Array]:
+def _waits(ranks: list[Analysis], numbers: list[Array]) -> tuple[list[Array], Array]:
     """How long each call waited for other ranks, or NaN, and the waiting that each rank caused.
 
     A collective ends on all ranks together, so the rank on which it is shortest came last, and
     the others waited for the difference. That needs no common clock.
     """
-    members = defaultdict(list)
-    for rank, analysis in enumerate(ranks):
-        for key, positions in _sequences(analysis):
-            members[key].append((rank, positions))
-    # For each call: its wait, the rank that came last, and how many ranks waited for that one.
-    found = [np.zeros((3, len(analysis.calls.which)), np.int64) for analysis in ranks]
-    for calls in members.values():
-        if len(calls) < 2 or len({len(positions) for _, positions in calls}) > 1:
-            continue
-        durations = np.array([ranks[rank].calls.duration[positions] for rank, positions in calls])
-        last = np.array([rank for rank, _ in calls])[durations.argmin(axis=0)]
-        others = np.full(len(last), len(calls) - 1)
-        for (rank, positions), waited in zip(calls, durations - durations.min(axis=0), strict=True):
-            found[rank][:, positions] = waited, last, others
+    lengths = [len(each) for each in numbers]
+    number, duration = np.concatenate(numbers), np.concatenate([a.calls.duration for a in ranks])
+    partners = Groups(number)
+    waited = duration - partners.extreme(np.minimum, duration)[partners.of]
+    others = np.where(number >= 0, partners.sizes[partners.of] - 1, 0)
+    last = np.zeros(len(partners.sizes), np.int64)
+    last[partners.of[waited == 0]] = np.repeat(np.arange(len(ranks)), lengths)[waited == 0]
+    # A rank that lacks the call may be the one that came last, so then no rank is blamed.
+    is_whole = others + 1 == np.concatenate(_group_sizes(ranks))
+
     waits, caused = [], np.zeros(len(ranks))
-    for analysis, (waited, last, others) in zip(ranks, found, strict=True):
-        own = without_overlap(analysis.calls.start, waited)  # collectives may run side by side
-        waits.append(np.where(others > 0, own, np.nan))
-        np.add.at(caused, last, own / np.maximum(others, 1))
+    for analysis, at in zip(
+        ranks, np.split(np.arange(len(number)), np.cumsum(lengths)[:-1]), strict=True
+    ):
+        counted = (others[at] > 0) & (analysis.calls.step >= 0)
+        # Collectives may run side by side.
+        own = without_overlap(analysis.calls.start, waited[at] * counted)
+        waits.append(np.where(counted, own, np.nan))
+        np.add.at(caused, last[partners.of[at]], own * is_whole[at] / np.maximum(others[at], 1))
     return waits, caused
 
 
@@ -111,8 +102,10 @@ def _collectives(analysis: Analysis, waits: Array) -> Table:
     return _labels(analysis, count) | ranked(table, "total_us")
 
 
-def _job(ranks: list[Analysis]) -> Job:
-    waits, caused = _waits(ranks)
+def _job(ranks: list[Analysis], is_alone: bool) -> Job:
+    """``is_alone`` says that the run's folder holds no other job."""
+    numbers, unsure = pair(ranks)
+    waits, caused = _waits(ranks, numbers)
     means, steps = [], []
     for analysis, waited, blame in zip(ranks, waits, caused.tolist(), strict=True):
         calls, table = analysis.calls, dict(analysis.tables["overlap"])
@@ -134,19 +127,29 @@ def _job(ranks: list[Analysis]) -> Job:
         )
     tables = [table_of(means), joined(steps), joined(map(_collectives, ranks, waits))]
     names = [analysis.file.name for analysis in ranks]
-    return Job(
-        names, dict(zip(TABLES, tables, strict=True)), _straggler(means), _notes(ranks, waits)
-    )
+    notes = _notes(ranks, waits, is_alone)
+    if unsure:
+        notes.append(
+            f"No straggler is named, because it is unsure which calls of "
+            f"{', '.join(map(_who, unsure))} go with which of the other ranks: their ends line up "
+            "in several ways, or in none. Record more steps, and all ranks in the same run."
+        )
+    straggler = None if unsure else _straggler(ranks, means)
+    return Job(names, dict(zip(TABLES, tables, strict=True)), straggler, notes)
 
 
-def _straggler(ranks: list[Row]) -> Row | None:
+def _who(analysis: Analysis) -> str:
+    return analysis.file.name if analysis.rank is None else f"rank {analysis.rank}"
+
+
+def _straggler(ranks: list[Analysis], means: list[Row]) -> Row | None:
     """The rank that others wait for, if that takes time and is not just each rank's turn."""
-    *others, worst = sorted(ranks, key=lambda row: row["caused_waiting_us"] or 0)
+    *others, worst = sorted(means, key=lambda row: row["caused_waiting_us"] or 0)
     caused = worst["caused_waiting_us"] or 0
     usual = fmean(row["caused_waiting_us"] or 0 for row in others) if others else 0
     if caused <= max(_STRAGGLER_SHARE * worst["total_us"], 1.5 * usual):
         return None
-    who = worst["trace"] if worst["rank"] is None else f"rank {worst['rank']}"
+    who = _who(ranks[means.index(worst)])
     evidence = (
         f"The others wait {duration_text(caused)} a step for {who}, "
         f"whose own wait is {duration_text(worst['waiting_us'])}."
@@ -154,20 +157,32 @@ def _straggler(ranks: list[Row]) -> Row | None:
     return {"trace": worst["trace"], "rank": worst["rank"], "evidence": evidence}
 
 
-def _notes(ranks: list[Analysis], waits: list[Array]) -> list[str]:
+def _notes(ranks: list[Analysis], waits: list[Array], is_alone: bool) -> list[str]:
     every, size = np.concatenate(waits), ranks[0].world_size or 0
     if not len(every):
         return [NO_JOB]
-    if len(ranks) == 1:
-        return ["Waiting and the straggler need the traces of at least two ranks, in one folder."]
     notes = []
-    if len(ranks) < size:
+    if len(ranks) == 1:
+        notes.append(
+            "Waiting and the straggler need the traces of at least two ranks, in one folder."
+        )
+    elif len(ranks) < size:
         notes.append(f"Only {len(ranks)} of {size} ranks are here, so waiting may be understated.")
+    if len(ranks) < max(size, 2) and not is_alone:
+        notes.append(
+            "The folder's other traces are of other steps, another time or another world size, "
+            "so they count as different runs. If they are of this run, set the hosts' clocks right."
+        )
+    if len(ranks) == 1:
+        return notes
     if unmatched := int(np.isnan(every).sum()):
         notes.append(
             f"{unmatched:,} of {len(every):,} calls could not be matched across ranks, "
             "and their waiting is not counted."
         )
-    if any(a.has_subgroups and not each.group for a in ranks for each in a.calls.collectives):
+    collectives = {each for rank in ranks for each in rank.calls.collectives}
+    if any(POINT_TO_POINT.search(each.name) for each in collectives):
+        notes.append("Sends and receives are not matched.")
+    if any(lacks_group(each, ranks) for each in collectives):
         notes.append("The job has several process groups, and some calls don't name theirs.")
     return notes

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tw.profiler import _names
+from tw.profiler._lost import launch_times
 from tw.profiler._nesting import Forest, subtree_sums, sums_by, take
 from tw.profiler._spans import Spans, spans_of
 from tw.profiler._tables import Groups, numbered
@@ -44,6 +45,7 @@ class Linked:
         self.launch = matching(trace, self.work, self.calls)  # a row, or -1
         self.operators = Forest(trace, trace.rows(Kind.OPERATOR))
         self.owner = self.operators.holding(self.launch)  # a node of ``operators``, or -1
+        self.launched_at = launch_times(trace, self.work, self.launch, self.operators)
         self.steps = self._steps()
 
     def _kernel_named(self, pattern: re.Pattern[str]) -> Array:
@@ -77,16 +79,12 @@ class Linked:
         names = [name.partition("#")[2] for name in trace.names_of(marks[groups.first[order]])]
         steps = Steps(len(names), names, *host, host)
 
-        step = np.where(self.launch >= 0, steps.at(trace.start[self.launch]), -1)
+        step = steps.at(self.launched_at)
         end, work_end = host.end.copy(), trace.end[self.work]
         np.maximum.at(end, step[step >= 0], work_end[step >= 0])
         # The step before the first was not recorded, but the last of its work may have been.
-        # Where a launch is lost, its correlation still tells if it came after a call of the steps.
         own = trace.start[self.work[step == 0]]
-        links = trace.link[self.calls[steps.at(trace.start[self.calls]) >= 0]]
-        later = trace.link[self.work] > links[links > 0].min(initial=np.iinfo(np.int64).max)
-        earlier = (step < 0) & ~(later & (self.launch < 0))
-        left_over = work_end[earlier & (work_end < own.min())] if len(own) else own
+        left_over = work_end[(step < 0) & (work_end < own.min())] if len(own) else own
         end = np.maximum.accumulate(np.append(left_over.max(initial=0), end))
         return steps._replace(start=np.maximum(host.start, end[:-1]), end=end[1:])
 

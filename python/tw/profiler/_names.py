@@ -9,12 +9,12 @@ MODULE = re.compile(r"^(nn\.Module: |\[pl\]\[module\])")  # the second is Lightn
 DATA_LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)#")
 BACKWARD_NODE = re.compile(r"^autograd::engine::evaluate_function: ")
 COMPILATION = re.compile(r"\(dynamo_timed\)$")
-OUT_OF_MEMORY = re.compile(r"^\[OutOfMemory\]$")
 
 COMMUNICATION_KERNEL = re.compile(r"\b[nr]ccl", re.IGNORECASE)
 # The first spans the whole exchange. The second spans only the launch of a kernel.
 HOST_COLLECTIVE = re.compile(r"^(gloo|mpi):(?!:)")
 COLLECTIVE_LAUNCH = re.compile(r"^[nrx]ccl:(?!:)")
+COLLECTIVE_RECORD = re.compile(r"^record_param_comms$")
 
 LAUNCH = re.compile(r"Launch(Cooperative)?Kernel|GraphLaunch")
 GRAPH_LAUNCH = re.compile(r"GraphLaunch")
@@ -26,12 +26,15 @@ PRODUCT_OPERATOR = re.compile(r"^aten::(\w*convolution\w*|(add|b|badd|addb)?mm|_
 TENSOR_CORE_KERNEL = re.compile(
     r"""
     ^(?!.*(?:ffma|simt))  # cuBLAS and CUTLASS say so when a kernel runs on plain cores
+    (?!triton_(?:poi|red|per|for)_)  # Inductor names these for the operators that they fuse
     .*(?:
-        [hsicdz](?:884|1688|8816|16816|16832|16864|161616)(?!\d)  # an instruction's shape
-      | tensorop | tensor\d+x\d+x\d+ | [hiwgu]mma | xmma_\w*(?:gemm|conv) | nvjet
-      | flash_(?:fwd|bwd)_(?!\w*(?:combine|dot_do_o|convert)) | FlashAttn(?:Fwd|Bwd)Sm
-      | fmha | _sdpa_ | triton_tem_
-      | _MI\d+x\d+ | xdl | mfma | igemm_\w+_gtcx  # AMD's matrix cores
+        (?<![a-z\d])[hsicdz](?:884|1688|8816|16816|16832|16864|161616)(?!\d)  # an instruction
+      | (?<![a-z])tensorop(?![a-z]) | (?:Mma|OpClass)TensorOp  # not MIOpen's SubTensorOp
+      | [hiwg]mma(?![px]) | (?<![a-z])umma  # not cummax
+      | tensor\d+x\d+x\d+ | xmma_\w*(?:gemm|conv) | nvjet
+      | (?:flash_(?:fwd|bwd)_|fmha)(?!\w*(?:combine|dot_do_o|convert)) | FlashAttn(?:Fwd|Bwd)Sm
+      | _sdpa_ | triton_tem_
+      | _MI\d+x\d+ | (?<![a-z])xdl | (?-i:Xdl) | mfma | igemm_\w+_gtcx  # AMD's matrix cores
     )
     """,
     re.VERBOSE | re.IGNORECASE,
@@ -52,18 +55,18 @@ _KINDS = {
     "memset": Kind.MEMSET,
     "gpu_user_annotation": Kind.GPU_ANNOTATION,
 }
+_INSTANTS = {"[memory]": Kind.MEMORY, "[OutOfMemory]": Kind.OUT_OF_MEMORY}
 
 
 def kind_of(phase: str, category: str, name: str) -> Kind | None:
     """The kind of an event, or None if no view has a use for it."""
     category = category.lower()
-    if phase in ("i", "I"):
-        if OUT_OF_MEMORY.match(name):
-            return Kind.OTHER
-        return Kind.MEMORY if name == "[memory]" else None
+    # torch's exporter in Python gives instants the phase "X".
+    if phase in ("i", "I", "X") and name in _INSTANTS:
+        return _INSTANTS[name]
     if category in ("fwdbwd", "forward_backward"):
         return {"s": Kind.FORWARD, "f": Kind.BACKWARD}.get(phase)
-    if phase != "X" or category == "trace":
+    if phase != "X" or category in ("trace", "cpu_instant_event"):
         return None
     if category.endswith(("_runtime", "_driver")):  # of cuda, which ROCm also writes, or xpu, ...
         return Kind.RUNTIME

@@ -26,9 +26,10 @@ class Kind(IntEnum):
     MEMSET = 9
     OTHER = 10  # only the timeline shows these
     # The rest are instants.
-    MEMORY = 11
-    FORWARD = 12  # the two ends of an arrow from an operator to its backward pass
-    BACKWARD = 13
+    OUT_OF_MEMORY = 11
+    MEMORY = 12
+    FORWARD = 13  # the two ends of an arrow from an operator to its backward pass
+    BACKWARD = 14
 
 
 DEVICE_WORK = (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET)
@@ -48,12 +49,22 @@ class Track(NamedTuple):
     title: str
 
 
+class Exchange(NamedTuple):
+    """What torch says of a collective, on its kernel or on ``record_param_comms``."""
+
+    name: str | None
+    group: str | None
+    nbytes: int | None
+    number: int | None  # in the group's own sequence of collectives
+
+
 class Inputs(NamedTuple):
     """What an operator or an annotation was called with."""
 
     shapes: list[Any]
     dtypes: list[str]
     stack: str  # innermost frame first; only traces from before torch 1.11 have it here
+    exchange: Exchange
 
 
 class Work(NamedTuple):
@@ -67,8 +78,7 @@ class Work(NamedTuple):
     blocks_per_sm: float | None
     occupancy: float | None  # from 0 to 1
     nbytes: int | None
-    collective: str | None
-    group: str | None
+    exchange: Exchange
 
 
 class Allocations(NamedTuple):
@@ -93,7 +103,8 @@ class Trace:
     end: Array
     link: Array  # a launch's or its work's correlation, an arrow's id, an operator's id, or -1
     detail: Array  # by kind, into ``inputs``, ``work`` or ``allocations``
-    node: Array  # a number that all runs of one node of autograd share, or -1
+    origin: Array  # the id of work's operator, a number that the runs of a node share, or -1
+    epoch_ns: int  # the time of the first event, by the clock of its host
     names: list[str]
     tracks: list[Track]
     inputs: list[Inputs]

@@ -10,6 +10,16 @@ from tw.profiler._reader.scanner import Scanner
 from tw.profiler._reader.source import Source
 from tw.profiler._trace import Trace
 
+_METADATA = (
+    "baseTimeNanoseconds",
+    "deviceProperties",
+    "distributedInfo",
+    "host_name",
+    "profile_memory",
+    "record_shapes",
+    "with_stack",
+)
+
 
 def read(
     path: Path, limit: int | None = None, advance: Callable[[int], object] = lambda count: None
@@ -20,7 +30,7 @@ def read(
             source = Source(file, limit, advance)
             scanner = Scanner(source.blocks(), columns)
             scanner.scan()
-        trace = columns.finish(scanner.metadata("deviceProperties", "distributedInfo"))
+        trace = columns.finish(scanner.metadata(*_METADATA))
     except (FormatError, LimitError) as error:
         raise type(error)(f"{path}: {error}") from None
     except OSError as error:

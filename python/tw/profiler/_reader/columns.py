@@ -74,7 +74,7 @@ class Columns:
         self._titles: dict[tuple[str, str], str] = {}
         self._parts: dict[str, list[Array]] = {
             column: []
-            for column in ("kind", "name", "track", "start", "end", "link", "detail", "node")
+            for column in ("kind", "name", "track", "start", "end", "link", "detail", "origin")
         }
         self._allocations: list[Array] = [np.empty((len(Allocations._fields), 0))]
         self._allocation_count = 0
@@ -105,8 +105,8 @@ class Columns:
         link, detail = self._read_arguments(events, kind)
         name = (label[rows] >> _KIND_BITS).astype(np.int32)
         track = self._spellings.of([(each.pid, each.tid) for each in events])
-        node = self._read_nodes(events, name)
-        added: list[Array] = [kind, name, track, start, end, link, detail, node]
+        origin = self._read_origins(events, kind, name)
+        added: list[Array] = [kind, name, track, start, end, link, detail, origin]
         for parts, part in zip(self._parts.values(), added, strict=True):
             parts.append(part)
 
@@ -127,7 +127,7 @@ class Columns:
         """The rows, starts and ends of those events that have times. ``rows`` are in the text."""
         stamps = [event.ts for event in events]
         start, duration = _floats(stamps), _floats([event.dur for event in events])
-        duration[(kind >= Kind.OTHER) & np.isnan(duration)] = 0
+        duration[(kind > Kind.OTHER) | ((kind == Kind.OTHER) & np.isnan(duration))] = 0
         timed = (np.abs(start) < _MAX_US) & (np.abs(duration) < _MAX_US)
         self.untimed += int(np.count_nonzero(~timed))
         rows, start, duration = rows[timed], start[timed], duration[timed]
@@ -169,29 +169,33 @@ class Columns:
         )
         return np.where((link >= 0) & (link < 2.0**63), link, -1).astype(np.int64), detail
 
-    def _read_nodes(self, events: list[Event], name: Array) -> Array:
-        node = np.full(len(name), -1, np.int32)
+    def _read_origins(self, events: list[Event], kind: Array, name: Array) -> Array:
+        origin = np.full(len(name), -1, np.int32)
         rows = np.flatnonzero(np.isin(name, self._node_names))
         arguments = [events[row].args or NO_ARGUMENTS for row in rows.tolist()]
-        node[rows] = self._nodes.of(details.node_keys(arguments))
-        return node
+        origin[rows] = self._nodes.of(details.node_keys(arguments))
+        rows = positions_of(kind, *DEVICE_WORK)
+        ids = _floats([(events[row].args or NO_ARGUMENTS).external_id for row in rows.tolist()])
+        origin[rows] = np.where((ids >= 0) & (ids < 2.0**31), ids, -1)
+        return origin
 
     def finish(self, metadata: dict[str, Any]) -> Trace:
         empty = [np.empty(0)]
         columns = {name: np.concatenate(self._parts.pop(name) or empty) for name in [*self._parts]}
         kind, start, end = columns["kind"], columns["start"], columns["end"]
-        if not np.any((kind != Kind.OTHER) & (kind < Kind.MEMORY)):
+        if not np.any(kind < Kind.OTHER):
             raise FormatError("it has no events of torch.profiler, so it is not a usable trace")
         self._place(start, end)
-        origin = start.min()
-        start -= origin
-        end -= origin
+        first = int(start.min())
+        start -= first
+        end -= first
         order = np.lexsort((columns["link"], kind, -end, start, columns["track"]))
         del kind, start, end
         allocations = np.concatenate(self._allocations, axis=1)
         allocations[~(np.abs(allocations) < 2.0**64)] = np.nan
         return Trace(
             **{name: columns.pop(name)[order] for name in [*columns]},
+            epoch_ns=first + (details.count(metadata.get("baseTimeNanoseconds")) or 0),
             names=list(self._names),
             tracks=[Track(*ids, self._titles.get(ids, "").strip()) for ids in self._tracks],
             inputs=[details.inputs_from(key) for key in self._inputs],

@@ -2,11 +2,12 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from tw.profiler._names import dtype_bytes
 from tw.profiler._reader.schema import Arguments
-from tw.profiler._trace import Inputs, Work
+from tw.profiler._trace import Exchange, Inputs, Work
 
 # Valid JSON never holds this byte, so it can join the fields into one key.
 _SEPARATOR = b"\0"
@@ -53,15 +54,42 @@ def _list(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def _exchange_key(a: Arguments) -> bytes:
+    fields = a.collective, a.elements, a.dtype, a.group, a.group_ranks, a.group_sequence
+    return _SEPARATOR.join(fields)
+
+
+def _exchange(fields: list[Any]) -> Exchange:
+    name, elements, dtype, group, ranks, sequence = fields or [None] * 6
+    elements, size = count(elements), dtype_bytes(dtype)
+    return Exchange(
+        name=text(name),
+        group=" ".join(filter(None, map(text, (group, ranks)))) or None,
+        nbytes=count(elements * size) if elements is not None and size else None,
+        number=count(sequence),
+    )
+
+
+def _with_exchanges(keys: Iterable[bytes], arguments: list[Arguments]) -> list[bytes]:
+    """Only the few events that are of a collective pay for its fields."""
+    return [
+        key + _SEPARATOR + _exchange_key(a) if a.collective or a.group or a.group_sequence else key
+        for key, a in zip(keys, arguments, strict=True)
+    ]
+
+
 def input_keys(arguments: list[Arguments]) -> list[bytes]:
-    return [_SEPARATOR.join((a.shapes, a.old_shapes, a.dtypes, a.stack)) for a in arguments]
+    keys = (_SEPARATOR.join((a.shapes, a.old_shapes, a.dtypes, a.stack)) for a in arguments)
+    return _with_exchanges(keys, arguments)
 
 
 def inputs_from(key: bytes) -> Inputs:
-    shapes, old_shapes, dtypes, stack = _values(key)
-    frames = (text(stack) or "").strip(";").replace(";", "\n")
+    shapes, old_shapes, dtypes, stack, *rest = _values(key)
     return Inputs(
-        _list(integers(shapes or old_shapes)), [text(each) or "" for each in _list(dtypes)], frames
+        shapes=_list(integers(shapes or old_shapes)),
+        dtypes=[text(each) or "" for each in _list(dtypes)],
+        stack=(text(stack) or "").strip(";").replace(";", "\n"),
+        exchange=_exchange(rest),
     )
 
 
@@ -76,18 +104,15 @@ def work_keys(arguments: list[Arguments]) -> list[bytes]:
     fields = (
         (
             a.device, a.grid, a.block, a.registers, a.shared_bytes, a.blocks_per_sm, a.occupancy,
-            a.nbytes, a.collective, a.elements, a.dtype, a.group, a.group_ranks,
+            a.nbytes,
         )
         for a in arguments
     )  # fmt: skip
-    return [*map(_SEPARATOR.join, fields)]
+    return _with_exchanges(map(_SEPARATOR.join, fields), arguments)
 
 
 def work_from(key: bytes, process: str) -> Work:
-    device, grid, block, registers, shared, blocks, percent, *rest = _values(key)
-    nbytes, collective, elements, dtype, group, ranks = rest
-    if (elements := count(elements)) is not None and (size := dtype_bytes(dtype)):
-        nbytes = elements * size
+    device, grid, block, registers, shared, blocks, percent, nbytes, *rest = _values(key)
     blocks_per_sm = None if count(blocks) is None else number(blocks) or None
     return Work(
         device=text(integers(device)) or process,
@@ -98,8 +123,7 @@ def work_from(key: bytes, process: str) -> Work:
         blocks_per_sm=blocks_per_sm,
         occupancy=_occupancy(number(percent), blocks_per_sm, block),
         nbytes=count(nbytes),
-        collective=text(collective),
-        group=" ".join(filter(None, map(text, (group, ranks)))) or None,
+        exchange=_exchange(rest),
     )
 
 

@@ -35,6 +35,7 @@ class Arguments(Struct, gc=False, frozen=True):
     dtype: Raw = _ABSENT
     group: Raw = field(default=_ABSENT, name="Process Group Name")
     group_ranks: Raw = field(default=_ABSENT, name="Process Group Ranks")
+    group_sequence: Raw = field(default=_ABSENT, name="Seq")
 
     reserved: Any = field(default=None, name="Total Reserved")
     allocated: Any = field(default=None, name="Total Allocated")

@@ -1,4 +1,4 @@
-"""What to try, each with the figures that suggest it, and what a trace can't show."""
+"""What to try, each with the figures that suggest it."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,6 @@ from tw.profiler._links import Linked
 from tw.profiler._nesting import take
 from tw.profiler._tables import Row, Table, rows_of
 from tw.profiler._trace import Kind
-from tw.profiler._views.products import PRODUCT
 
 TINY_KERNEL_US = 10
 
@@ -119,8 +118,7 @@ def _tensor_cores(linked: Linked, tables: dict[str, Table]) -> Iterator[Row]:
 
 def _memory(linked: Linked, tables: dict[str, Table]) -> Iterator[Row]:
     remedy = "Checkpoint activations, use torch.autocast, or lower the batch size."
-    trace = linked.trace
-    if failed := len(trace.named(trace.rows(Kind.OTHER), _names.OUT_OF_MEMORY)):
+    if failed := len(linked.trace.rows(Kind.OUT_OF_MEMORY)):
         yield _advice("Out of memory", f"Allocations that failed: {failed:,}.", remedy)
     sizes = {row["device"]: row["memory_bytes"] for row in rows_of(tables["devices"])}
     for row in rows_of(tables["memory"]):
@@ -159,40 +157,3 @@ def _set_up(linked: Linked, tables: dict[str, Table]) -> Iterator[Row]:
 def advice(linked: Linked, tables: dict[str, Table]) -> list[Row]:
     rules = (_last_step, _waiting, _idleness, _tensor_cores, _memory, _set_up)
     return [row for rule in rules for row in rule(linked, tables)]
-
-
-def missing(linked: Linked, tables: dict[str, Table]) -> dict[str, str]:
-    """For each table that the trace can't fill, what would."""
-
-    def lacks(table: str) -> bool:
-        return not any(tables[table].values())
-
-    gpu = "No GPU work was recorded. Add ProfilerActivity.CUDA to the profiler's activities."
-    shapes = "Input shapes were not recorded. Pass record_shapes=True to the profiler."
-    notes = {
-        "kernels": gpu,
-        "idle": gpu,
-        "devices": gpu,
-        "operators": "No operators were recorded. Add ProfilerActivity.CPU to the activities.",
-        "operator_shapes": shapes,
-        "operator_stacks": "Call stacks were not recorded. Pass with_stack=True to the profiler.",
-        "memory": "Allocations were not recorded. Pass profile_memory=True to the profiler.",
-        "modules": "No calls of modules were recorded. Pass with_stack=True to the profiler; "
-        "modules within torch.compile's regions leave none.",
-        "products": "No product has both a shape and a time. Those that a CUDA graph replays or "
-        "a custom kernel computes have no operator to give their shape.",
-    }
-    has_products = len(linked.trace.named(linked.operators.rows, PRODUCT))
-    if lacks("operator_shapes"):
-        notes["products"] = shapes
-    elif not has_products:
-        notes["products"] = "No matrix product was recorded as an operator, such as aten::mm."
-    old = "Before torch 1.10, traces lack addresses, and count only what changed while recording."
-    notes["memory_at_peak"] = notes["memory"] if lacks("memory") else old
-    found = {table: note for table, note in notes.items() if lacks(table)}
-    if not linked.steps.marked:
-        found["steps"] = (
-            "No steps are marked, so the whole trace counts as one. Pass a schedule to the "
-            "profiler, and call its step() after each."
-        )
-    return found

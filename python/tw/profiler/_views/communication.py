@@ -1,6 +1,7 @@
 """One rank's side of a distributed job: its overlap in each step, and its collectives."""
 
 import math
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from tw.profiler._nesting import Forest, take
 from tw.profiler._reader.details import count
 from tw.profiler._spans import spans_of, union
 from tw.profiler._tables import Groups, Table, numbered, us
-from tw.profiler._trace import Array, Inputs, Kind, Trace
+from tw.profiler._trace import Array, Exchange, Inputs, Kind, Trace
 
 
 class Collective(NamedTuple):
@@ -26,6 +27,7 @@ class Calls(NamedTuple):
     collectives: list[Collective]
     which: Array  # into ``collectives``
     step: Array  # into the table of steps, or -1
+    number: Array  # in the sequence of its process group, or -1
     start: Array
     duration: Array
 
@@ -60,34 +62,43 @@ def _size(inputs: Inputs) -> int | None:
     return count(total) if inputs.shapes and inputs.dtypes else None
 
 
-def _describe(trace: Trace, row: int, annotation: int) -> Collective:
-    """Since torch 2.2, a kernel says what it is for. Before, the range around its launch does."""
-    name, size = trace.names[trace.name[row]].partition("(")[0], None
+def _describe(trace: Trace, row: int, annotation: int, record: int) -> Exchange:
+    """Take each fact from the kernel, else from ``record_param_comms``, else from the annotation.
+
+    CUDA's kernels say what they are for since torch 2.2, and ROCm's may not.
+    """
+    sources = [trace.work[trace.detail[row]].exchange] if trace.kind[row] == Kind.KERNEL else []
+    sources += [trace.inputs[trace.detail[at]].exchange for at in (record, annotation) if at >= 0]
     if annotation >= 0:
         name = trace.names[trace.name[annotation]].partition(":")[2]
-        size = _size(trace.inputs[trace.detail[annotation]])
-    if trace.kind[row] != Kind.KERNEL:
-        return Collective(name, None, size)
-    work = trace.work[trace.detail[row]]
-    return Collective(work.collective or name, work.group, work.nbytes or size)
+        sources.append(Exchange(name, None, _size(trace.inputs[trace.detail[annotation]]), None))
+    sources.append(Exchange(trace.names[trace.name[row]].partition("(")[0], None, None, None))
+    facts = zip(*sources, strict=True)
+    return Exchange._make(next((each for each in fact if each is not None), None) for fact in facts)
 
 
 def calls(linked: Linked) -> Calls:
-    trace = linked.trace
-    kernels, launches = (each[linked.is_communication] for each in (linked.work, linked.launch))
-    around = Forest(trace, linked.host_ranges(_names.COLLECTIVE_LAUNCH)).row_holding(launches)
+    trace, chosen = linked.trace, linked.is_communication
     on_host = linked.host_ranges(_names.HOST_COLLECTIVE)
-    rows, annotations = np.append(kernels, on_host), np.append(around, on_host)
-    issued = trace.start[np.append(np.where(launches >= 0, launches, kernels), on_host)]
+    rows = np.append(linked.work[chosen], on_host)
+    issued = np.append(linked.launched_at[chosen], trace.start[on_host])
     order = np.lexsort((trace.start[rows], issued))
-    rows, annotations = rows[order], annotations[order]
+    rows = rows[order]
 
-    alike = Groups(
-        trace.name[rows],
-        trace.detail[rows],
-        take(trace.name, annotations),
-        take(trace.detail, annotations),
+    def around(pattern: re.Pattern[str]) -> Array:
+        ranges = Forest(trace, linked.host_ranges(pattern))
+        return np.append(ranges.row_holding(linked.launch[chosen]), on_host)[order]
+
+    sources = rows, around(_names.COLLECTIVE_LAUNCH), around(_names.COLLECTIVE_RECORD)
+    alike = Groups(*(take(column, at) for at in sources for column in (trace.name, trace.detail)))
+    said = [_describe(trace, *(at[first] for at in sources)) for first in alike.first]
+    which, collectives = numbered(Collective(e.name or "", e.group, e.nbytes) for e in said)
+    number = np.array([-1 if each.number is None else each.number for each in said], np.int64)
+    return Calls(
+        collectives=collectives,
+        which=which[alike.of],
+        step=linked.steps.at(issued[order]),
+        number=number[alike.of],
+        start=trace.start[rows],
+        duration=trace.duration(rows),
     )
-    numbers, collectives = numbered(_describe(trace, rows[i], annotations[i]) for i in alike.first)
-    step = linked.steps.at(issued[order])
-    return Calls(collectives, numbers[alike.of], step, trace.start[rows], trace.duration(rows))

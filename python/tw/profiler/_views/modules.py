@@ -20,7 +20,7 @@ def _backward(linked: Linked, calls: Forest) -> tuple[Array, Array, Array]:
     node, first = np.unique(nodes.holding(arrows), return_index=True)
     module, node = module[first][node >= 0], node[node >= 0]
     # Only the first pass over a graph has arrows. In later ones, a node is known by its number.
-    number = trace.node[nodes.rows]
+    number = trace.origin[nodes.rows]
     made_by = np.full(number.max(initial=-1) + 2, -1)
     made_by[number[node]] = module
     again = np.setdiff1d(np.flatnonzero((number >= 0) & (made_by[number] >= 0)), node)

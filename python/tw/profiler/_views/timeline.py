@@ -10,7 +10,7 @@ from tw.profiler._links import Linked
 from tw.profiler._nesting import depths, parents, take
 from tw.profiler._spans import spans_of
 from tw.profiler._tables import Groups, plain, ratio
-from tw.profiler._trace import Array, Kind
+from tw.profiler._trace import Array, Kind, Work
 from tw.profiler._views.operators import dtypes_text, shapes_text
 
 BUSY_BUCKETS = 600
@@ -21,7 +21,7 @@ _PARTS = {
     "": (Kind.STEP, Kind.ANNOTATION, Kind.OPERATOR, Kind.RUNTIME),
     "work": (Kind.KERNEL, Kind.MEMCPY, Kind.MEMSET),
     "annotations": (Kind.GPU_ANNOTATION,),
-    "other": (Kind.OTHER,),
+    "other": (Kind.OTHER, Kind.OUT_OF_MEMORY),
     "Python": (Kind.MODULE, Kind.PYTHON),
 }
 
@@ -79,6 +79,17 @@ def _lanes(linked: Linked) -> tuple[Array, list[dict[str, object]]]:
     return np.concatenate(ordered), tracks
 
 
+def _facts(work: Work) -> dict[str, object]:
+    facts = work._asdict()
+    name, group, size, number = facts.pop("exchange")
+    return facts | {
+        "nbytes": size or work.nbytes,
+        "collective": name,
+        "group": group,
+        "sequence_number": number,
+    }
+
+
 def timeline(linked: Linked) -> bytes:
     """In gzip: the length of a JSON header, the header, and the arrays that timeline.js lists."""
     trace = linked.trace
@@ -103,7 +114,7 @@ def timeline(linked: Linked) -> bytes:
                 {"input_shapes": shapes_text(each), "input_dtypes": dtypes_text(each)}
                 for each in trace.inputs
             ],
-            "work": [work._asdict() for work in trace.work],
+            "work": [_facts(work) for work in trace.work],
         }
     ).encode()
     header += b" " * (-len(header) % 8)
