@@ -1,4 +1,4 @@
-// A run of memory, and a share in whatever keeps it alive.
+// A range of memory, with shared ownership of whatever keeps it alive.
 #pragma once
 
 #include <cstddef>
@@ -31,7 +31,8 @@ Bytes allocate(int64_t size);
 
 Bytes copy_of(std::string_view bytes);
 
-// A share that calls the owner's release function at its end, or at once if it can't be made.
+// Returns a shared_ptr whose deleter calls `owner.release`. If the shared_ptr can't be allocated,
+// `owner.release` is called at once.
 std::shared_ptr<const void> adopt(const tw_owner &owner);
 
 }  // namespace tw

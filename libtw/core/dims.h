@@ -14,8 +14,8 @@
 
 namespace tw {
 
-// Up to TW_MAX_DIMS integers. The usual ranks need no allocation. One that was moved from may only
-// be assigned to.
+// A vector of up to TW_MAX_DIMS integers. The usual ranks need no allocation. A moved-from Dims may
+// only be assigned to.
 class Dims {
  public:
   Dims() = default;
@@ -73,7 +73,8 @@ class Dims {
 
  private:
   static constexpr int kInline = 5;
-  // A product turns a vector into a matrix, which takes one dimension more than its result has.
+  // A matrix product turns a vector operand into a matrix, and so needs one dimension more than its
+  // result has.
   static constexpr int kCapacity = TW_MAX_DIMS + 1;
 
   using Spilled = std::array<int64_t, kCapacity>;

@@ -13,10 +13,10 @@ enum class DTypeKind { Unknown, Bool, Signed, Unsigned, Float, Complex, Packed }
 
 struct DTypeInfo {
   tw_dtype dtype;
-  const char *name;  // torch's
+  const char *name;  // as torch spells it
   int64_t size;
   DTypeKind kind;
-  tw_dtype component;  // each half of a complex dtype; else the dtype itself
+  tw_dtype component;  // the dtype of a complex number's parts; otherwise the dtype itself
 };
 
 // Indexed by dtype.

@@ -42,7 +42,7 @@ template <class... Parts>
   throw Error(status, concat(parts...));
 }
 
-// Returns `body()`. If that fails, "`context()`: " goes in front of the message.
+// Returns `body()`. If `body` throws, the error's message gets the prefix "`context()`: ".
 template <class Context, class Body>
 decltype(auto) with_context(Context &&context, Body &&body) {
   try {

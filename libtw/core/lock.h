@@ -1,4 +1,4 @@
-// A lock that may be held through long work, and that a forked child never waits on in vain.
+// A lock that may be held during long work, and that can't deadlock a forked child.
 #pragma once
 
 #include <atomic>
@@ -15,15 +15,15 @@ inline void relax_cpu() {
 #endif
 }
 
-// A child process has none of its parent's other threads, so it takes over a lock that one of them
-// held. What the lock guards must therefore change only at the end of the long work.
+// A forked child has none of its parent's other threads, so it takes over a lock that one of them
+// held. The guarded state must therefore change only at the end of the long work.
 class ForkSafeLock {
  public:
   void lock();
   void unlock() { holder_.store(0, std::memory_order_release); }
 
  private:
-  std::atomic<uint32_t> holder_ = 0;  // the generation of the process that holds it
+  std::atomic<uint32_t> holder_ = 0;  // the fork generation of the holding process, or 0
 };
 
 }  // namespace tw

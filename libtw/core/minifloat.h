@@ -16,7 +16,7 @@ inline constexpr uint32_t kFloatSign = 0x80000000, kFloatInfinity = 0x7F800000,
 enum class Specials {
   Ieee,  // infinities and NaNs in the top exponent
   Fn,    // all ones is NaN, and overflow saturates, as in torch
-  Fnuz,  // the code of -0 is NaN, and overflow gives it
+  Fnuz,  // the code of -0 is NaN, and overflow gives NaN
 };
 
 template <class Bits, int kMantissa, int kBias, Specials kSpecials>
@@ -29,8 +29,9 @@ struct Minifloat {
   static constexpr uint32_t kTopExponent = kSign - (1u << kMantissa);
   static constexpr uint32_t kRebias = uint32_t{127 - kBias} << 23;
   static constexpr uint32_t kSmallestNormal = kRebias + (1u << 23);
-  // A float32 whose last place is worth one subnormal step. Its mantissa then counts such steps,
-  // and adding to it rounds to them.
+  // The bits of a float32 whose unit in the last place equals this format's smallest subnormal. Its
+  // mantissa thus counts subnormal steps, and adding a number to it rounds that number to such
+  // steps.
   static constexpr uint32_t kStepCounter = kSmallestNormal + (uint32_t{kDropped} << 23);
 
   [[gnu::always_inline]] float widened() const {
@@ -107,8 +108,8 @@ struct Float8E8M0 {
   }
 };
 
-// Rounds towards zero and sets the last bit if anything was lost. Rounding that to a narrower
-// format gives what rounding `value` itself would (Boldo and Melquiond's "round to odd").
+// Rounds towards zero and sets the last bit if the result is inexact. Rounding the result to a
+// narrower format then equals rounding `value` directly (Boldo and Melquiond's "round to odd").
 [[gnu::always_inline]] inline float rounded_to_odd(double value) {
   const auto nearest = static_cast<float>(value);
   const double back = nearest;

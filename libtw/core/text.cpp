@@ -96,7 +96,7 @@ void append_escape(std::string &out, char32_t code) {
 }
 
 std::string printable(std::string_view text, size_t max_bytes) {
-  // Of a long text only the ends can survive, so only they are escaped.
+  // Only the two ends of a long text are kept, so only they are escaped.
   std::string out =
       text.size() <= 2 * max_bytes
           ? escaped(text)

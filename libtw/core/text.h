@@ -19,13 +19,14 @@ void append_utf8(std::string &out, char32_t code);
 // Bytes as text: themselves if they are UTF-8, else read as Latin-1.
 std::string utf8_or_latin1(std::string_view bytes);
 
-// False for characters that show nothing or that steer a terminal or the direction of text.
+// False for characters that are invisible, or that control a terminal or the direction of text.
 bool is_printable(char32_t code);
 
 // Appends Python's escape for a character: \n, \x1b, \u202e.
 void append_escape(std::string &out, char32_t code);
 
-// `text` with all that is not printable escaped, and its middle cut if it exceeds `max_bytes`.
+// Returns `text` with unprintable characters escaped, and its middle elided if it exceeds
+// `max_bytes`.
 std::string printable(std::string_view text, size_t max_bytes);
 
 // A path for the start of a message, short enough that the cause fits in a tw_error after it.

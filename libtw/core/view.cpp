@@ -10,7 +10,8 @@ namespace {
 // Leaves room to widen any tensor to the largest dtype.
 constexpr int64_t kMaxCount = INT64_MAX / 16;
 
-// Whether each stride steps over all that the smaller ones span, as in any slice or transpose.
+// Whether each stride exceeds the span of all dimensions with smaller strides, as in any slice or
+// transpose.
 bool strides_nest(const View &view) {
   for (int i = 0; i < view.ndim(); ++i) {
     if (view.shape[i] == 1) continue;
@@ -61,7 +62,7 @@ void check_shape(const Dims &shape, tw_dtype dtype) {
 
 void check_layout(const View &view) {
   check_shape(view.shape, view.dtype);
-  // Taken over an empty view too, since its other dimensions can still be indexed.
+  // The span of an empty view is checked too, since its other dimensions can still be indexed.
   Checked span = 0;
   for (int dim = 0; dim < view.ndim(); ++dim) {
     const int64_t stride = view.strides[dim];

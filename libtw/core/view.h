@@ -10,8 +10,8 @@
 
 namespace tw {
 
-// Owns nothing. Whoever makes one from outside input calls check_layout(), after which no count or
-// offset within it can overflow.
+// A View doesn't own its data. Code that makes one from outside input calls check_layout(), after
+// which no count or offset within the view can overflow.
 struct View {
   std::byte *data = nullptr;
   tw_dtype dtype = TW_DTYPE_UNKNOWN;
@@ -30,16 +30,16 @@ struct View {
   int64_t byte_count() const { return count() * item_size(); }
 };
 
-// As in "float32 (3, 4)".
+// Appends a description such as "float32 (3, 4)".
 void append_part(std::string &out, const View &view);
 
-// Throws unless the sizes are sound and so many elements of `dtype` could be addressed.
+// Throws unless the sizes are valid and a tensor of that shape and dtype could be addressed.
 void check_shape(const Dims &shape, tw_dtype dtype);
 
 // Checks the shape, and that the strides stay within the range of an offset.
 void check_layout(const View &view);
 
-// A caller's array of sizes, or a caller's view, checked.
+// These validate a caller's array of sizes or a caller's view, and convert it.
 Dims checked_dims(int32_t ndim, const int64_t *values);
 View checked_view(const tw_view &view);
 
@@ -49,13 +49,13 @@ void check_device(tw_device device);
 void check_readable(const View &view, std::string_view role);
 void check_writable(const View &view, std::string_view role);
 
-// The parts of those two that hold on any device.
+// The parts of check_readable() and check_writable() that apply on any device.
 void check_has_data(const View &view, std::string_view role);
 void check_may_be_written(const View &view, std::string_view role);
 
 Dims c_strides(const Dims &shape);
 
-// A view in C order, checked.
+// Makes a view in C order, after checking the shape.
 View c_order_view(std::byte *data, tw_dtype dtype, const Dims &shape);
 
 // The bytes from the lowest element to the end of the highest, relative to `data`.
@@ -64,16 +64,18 @@ struct Extent {
 };
 Extent extent_of(const View &view);
 
-// Whether two of its elements have one address.
+// Whether two of the view's elements share an address.
 bool repeats_an_element(const View &view);
 
 // Whether two views may share memory. Views that interleave count as sharing.
 bool may_overlap(const View &a, const View &b);
 
-// Strides that repeat `view` to fill `shape`, by NumPy's rule, if there are any.
+// Returns the strides that broadcast `view` to `shape` by NumPy's rule, or nothing if that is
+// impossible.
 std::optional<Dims> broadcast_strides(const View &view, const Dims &shape);
 
-// Strides that give `view`'s elements, in C order, the `shape` of equal count, if there are any.
+// Returns the strides that reshape `view` in C order to `shape`, which has as many elements, or
+// nothing if that would need a copy.
 std::optional<Dims> reshaped_strides(const View &view, const Dims &shape);
 
 }  // namespace tw

@@ -30,7 +30,7 @@ int64_t leading_number(std::string_view text) {
   return number;
 }
 
-// INT_MAX for no quota, which version 2 writes as "max" and version 1 as -1.
+// Returns INT_MAX if there is no quota, which cgroup version 2 writes as "max" and version 1 as -1.
 int quota_in(const std::string &folder, bool version2, const ReadText &read) {
   const std::string both = version2 ? read(folder + "/cpu.max").value_or("")
                                     : read(folder + "/cpu.cfs_quota_us").value_or("") + ' ' +

@@ -9,8 +9,8 @@ namespace tw {
 
 using ReadText = std::function<std::optional<std::string>(const std::string &path)>;
 
-// The tightest quota on this process's cgroup or one above it, in CPUs, rounded up. It knows both
-// versions of the interface.
+// Returns the tightest quota on this process's cgroup or any ancestor, in CPUs, rounded up. It
+// reads both cgroup v1 and v2.
 std::optional<int> cgroup_cpu_quota(const ReadText &read);
 
 }  // namespace tw

@@ -21,7 +21,7 @@ class File {
  public:
   enum class Role {
     Whole,  // the file that the user named, which may be a pipe
-    Part,   // one of many: it gives up its descriptor sooner, and errors name it
+    Part,   // one file of many, which gives up its descriptor sooner and is named in errors
   };
 
   File(const std::string &path, Role role);
@@ -29,7 +29,7 @@ class File {
   File &operator=(const File &) = delete;
   ~File() { close(); }
 
-  // Absolute, with links left as they are.
+  // The absolute path, with symbolic links unresolved.
   const std::string &path() const { return path_; }
   int64_t size() const { return size_; }
   bool is_pipe() const { return is_pipe_; }
@@ -38,11 +38,12 @@ class File {
   // Fills `into` from a range that lies within size().
   void read(int64_t offset, const Bytes &into) const;
 
-  // All that comes through a pipe. `progress` gets the count so far, at least ten times a second
-  // and after each signal, and may throw.
+  // Reads a pipe to its end. `progress` gets the number of bytes so far, at least ten times a
+  // second and after each signal, and may throw.
   Bytes drain(const std::function<void(int64_t)> &progress) const;
 
-  // A mapping that is writable without changing the file, if the file can be mapped.
+  // Returns a private mapping, whose writes don't reach the file, or nothing if the file can't be
+  // mapped.
   std::optional<Bytes> map() const;
 
   // False once path() leads to another file, or to none.
@@ -54,7 +55,7 @@ class File {
  private:
   class Descriptor;
 
-  // The start of an earlier read.
+  // A hash of the first bytes of an earlier read, used to detect a rewrite.
   struct Sample {
     int64_t offset = 0;
     uint32_t size = 0;
@@ -72,11 +73,11 @@ class File {
   bool is_pipe_ = false;
   uint64_t device_ = 0, inode_ = 0;
   int64_t size_ = 0, modified_ = 0;
-  // The last change of the inode that is known to have left the content alone, and a digest of the
-  // inode's links, mode and owner at that time.
+  // The last ctime at which the content is known to have been unchanged, and a digest of the
+  // inode's link count, mode and owner at that time.
   mutable std::atomic<int64_t> changed_ = 0;
   mutable std::atomic<uint64_t> attributes_ = 0;
-  mutable ForkSafeLock mutex_;  // guards those below
+  mutable ForkSafeLock mutex_;  // guards the members below
   mutable std::array<Sample, 8> samples_;
   mutable size_t sample_count_ = 0;
 };

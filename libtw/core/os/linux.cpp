@@ -85,7 +85,7 @@ bool start_thread(void *(*body)(void *), void *argument) {
 void call_in_forked_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 void *load_library(const char *name, std::string &why) {
-  // There, dlopen() would bring a second C library into the process.
+  // In a static program, dlopen() would bring a second C library into the process.
   if (is_static_program()) {
     why = "a program that is linked with -static can't load one";
     return nullptr;

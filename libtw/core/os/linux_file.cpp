@@ -55,8 +55,9 @@ bool can_spare(int fd, File::Role role) {
   return static_cast<rlim_t>(fd) < limit.rlim_cur / 8 * (role == File::Role::Whole ? 4 : 3);
 }
 
-// A file's times advance in ticks of a few milliseconds, or of a second on some file systems. A
-// write within the tick of the last one would not show, so this waits for that tick to end.
+// A file's timestamps advance in ticks of a few milliseconds, or of a second on some file systems.
+// A write in the same tick as the previous write would leave them unchanged, so this function waits
+// for that tick to end.
 void wait_until_writes_show(const timespec &changed) {
   constexpr int64_t kLongestTick = kSecond / 50;
   const int64_t resolution = changed.tv_nsec == 0 ? kSecond : 0;
@@ -72,7 +73,7 @@ void wait_until_writes_show(const timespec &changed) {
 
 }  // namespace
 
-// The file's own descriptor, or else one that lasts for this use.
+// The file's own descriptor, or a temporary one if the file has given up its own.
 class File::Descriptor {
  public:
   explicit Descriptor(const File &file) : fd_(file.fd_), borrowed_(fd_ >= 0) {
@@ -130,16 +131,17 @@ void File::fail_changed(std::string_view how) const {
               ESTALE);
 }
 
-// A write sets the file's times before it changes any byte, so this check follows each read.
+// A write updates the file's timestamps before it changes any byte, so this check runs after each
+// read.
 void File::check_unchanged(int fd) const {
   const struct stat status = status_of(fd);
   if (status.st_dev != device_ || status.st_ino != inode_) fail_changed("it was replaced");
   constexpr std::string_view kRewritten = "it was rewritten in place, or cut short";
   if (status.st_size != size_ || nanoseconds(status.st_mtim) != modified_) fail_changed(kRewritten);
 
-  // A copy that keeps times, such as `cp -p`, shows only in the time of the inode's last change.
-  // So do a rename, a link and a new mode or owner, which leave traces of their own. Such a copy
-  // may bring a new mode with it, so what has been read must still be there too.
+  // A copy that preserves timestamps, such as `cp -p`, changes only the ctime. A rename, a link and
+  // a new mode or owner also change the ctime, but they show in the path or the attributes too. A
+  // copy may bring a new mode with it, so the samples of earlier reads must also be unchanged.
   const uint64_t known_attributes = attributes_;
   if (nanoseconds(status.st_ctim) == changed_) return;
   if (!samples_are_unchanged(fd)) fail_changed(kRewritten);
@@ -194,7 +196,7 @@ Bytes File::drain(const std::function<void(int64_t)> &progress) const {
   Bytes buffer = allocate(64 << 10);
   int64_t size = 0;
   auto reported = std::chrono::steady_clock::now();
-  // Until a writer has come, a read finds the end of the file, and poll() waits.
+  // Until a writer has opened the pipe, read() reports the end of the file, whereas poll() waits.
   for (bool had_writer = false;;) {
     if (size == buffer.size) {
       const Bytes full = std::exchange(buffer, allocate(2 * size));

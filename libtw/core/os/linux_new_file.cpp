@@ -43,23 +43,25 @@ void sync_file(int fd) {
 
 // Gives `fd` the owner, group, mode and access control list of `model`, as far as the process may.
 void copy_access(const std::string &model, const struct stat &status, int fd) {
-  // The model may be the read-only target of a link, which is replaced without touching it.
+  // `model` may be the read-only target of a link that is being replaced. The new file must still
+  // be writable.
   mode_t mode = (status.st_mode & 0777) | (status.st_mode & 0222 ? 0 : S_IWUSR);
   const bool keeps_group = fchown(fd, status.st_uid, status.st_gid) == 0 ||
                            fchown(fd, static_cast<uid_t>(-1), status.st_gid) == 0;
-  // Another group gets no more than everyone had.
+  // If the file gets a different group, that group gets no more access than "others" had.
   if (!keeps_group) mode &= ~S_IRWXG | (mode & S_IRWXO) << 3;
   constexpr const char *kAcl = "system.posix_acl_access";
   char acl[4096];
   if (const ssize_t size = getxattr(model.c_str(), kAcl, acl, sizeof acl); size > 0) {
     fsetxattr(fd, kAcl, acl, size, 0);
   } else {
-    fremovexattr(fd, kAcl);  // which the folder's default list would have given it
+    // The new file may have inherited an ACL from the folder's default ACL.
+    fremovexattr(fd, kAcl);
   }
   fchmod(fd, mode);
 }
 
-// False if `to` is taken.
+// Returns false if `to` already exists.
 bool copy_file(const std::string &from, const std::string &to) {
   const Closing source{open(from.c_str(), O_RDONLY | O_CLOEXEC)};
   struct stat status{};
@@ -111,7 +113,7 @@ NewFile::~NewFile() {
   if (!temporary_.empty()) unlink(temporary_.c_str());
 }
 
-// Calls `create` with unused paths until it finds one free.
+// Calls `create` with new temporary paths until it succeeds.
 void NewFile::claim_temporary_name(const std::function<bool(const std::string &)> &create) {
   static std::atomic<unsigned> counter;
   before_naming_();
@@ -127,7 +129,7 @@ void NewFile::write_at(int64_t offset, std::string_view bytes) {
   if (suits && may_bypass_cache_ && fcntl(fd_, F_SETFL, O_DIRECT) == 0) {
     const ssize_t count = pwrite(fd_, bytes.data(), bytes.size(), offset);
     fcntl(fd_, F_SETFL, 0);
-    // Whatever went wrong, the plain way is tried next, and reports it if it is real.
+    // After any failure, a buffered write is tried next, and reports the error if it is real.
     may_bypass_cache_ = count == std::ssize(bytes);
     if (may_bypass_cache_) return;
   }
@@ -145,8 +147,8 @@ bool NewFile::link_as(const std::string &path) const {
   return linkat(AT_FDCWD, own_path().c_str(), AT_FDCWD, path.c_str(), flags) == 0;
 }
 
-// False if `path` is taken. File systems refuse hard links with many errors, so a copy is tried
-// after any of them.
+// Returns false if `path` already exists. File systems refuse hard links with many different
+// errors, so a copy is tried after any failure.
 bool NewFile::link_or_copy_as(const std::string &path) const {
   return link_as(path) || copy_file(own_path(), path);
 }
@@ -162,7 +164,7 @@ void NewFile::duplicate_as(const std::string &path) {
 }
 
 void NewFile::move_to(const std::string &path) {
-  // Linking can't replace a file, but a free path needs no temporary name.
+  // link() can't replace a file, but if `path` is free it avoids the need for a temporary name.
   if (temporary_.empty() && link_as(path)) return;
   close();
   if (rename(temporary_.c_str(), path.c_str()) != 0) fail_with(errno, "can't replace the file");
@@ -188,7 +190,8 @@ LockFile::LockFile(std::string path) : path_(std::move(path)) {
     } while (result != 0 && errno == EINTR);
     was_abandoned_ = existed && result == 0;
 
-    // A holder removes the file before it lets go, and a lock on a removed file excludes nobody.
+    // A holder unlinks the file before it unlocks, and a lock on an unlinked file excludes nobody.
+    // So the lock counts only if the path still names the locked file.
     struct stat held{}, named{};
     if (result != 0 || (fstat(fd_, &held) == 0 && lstat(path_.c_str(), &named) == 0 &&
                         held.st_ino == named.st_ino)) {
@@ -200,7 +203,7 @@ LockFile::LockFile(std::string path) : path_(std::move(path)) {
 
 LockFile::~LockFile() {
   if (!keeps_file_) unlink(path_.c_str());
-  flock(fd_, LOCK_UN);  // which closing wouldn't do while a forked child has the descriptor
+  flock(fd_, LOCK_UN);  // close() alone wouldn't unlock while a forked child has the descriptor
   close(fd_);
 }
 
@@ -221,7 +224,7 @@ bool is_taken(const std::string &path) {
 }
 
 std::string follow_links(std::string path) {
-  // This also refuses a loop of links, and a link that the kernel wouldn't follow for this user.
+  // stat() also refuses a loop of links, and a link that the kernel wouldn't follow for this user.
   struct stat status{};
   if (stat(path.c_str(), &status) != 0 && errno != ENOENT) fail_with(errno, "can't write the file");
   constexpr int kMaxLinks = 40;

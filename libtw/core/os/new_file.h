@@ -13,25 +13,26 @@ namespace tw::os {
 // A file that leaves no trace unless move_to() gives it a path.
 class NewFile {
  public:
-  // The file takes the owner and the permissions of `predecessor`, if that exists. It has no name
-  // for as long as the file system allows. Then `before_naming` is called, and the file gets a path
-  // that starts with `temporary_prefix`.
+  // The new file takes the owner and the permissions of `predecessor`, if that exists. The file
+  // stays unnamed for as long as the file system allows. When it needs a name, `before_naming` is
+  // called, and the file gets a path that starts with `temporary_prefix`.
   NewFile(std::string temporary_prefix, const std::string &predecessor,
           std::function<void()> before_naming);
   NewFile(const NewFile &) = delete;
   NewFile &operator=(const NewFile &) = delete;
   ~NewFile();
 
-  // Large writes whose offset, size and address are multiples of kBlock go straight to the disk.
-  // The file is synced anyway, and filling the page cache costs more than the writing, and evicts
-  // the input.
+  // Large writes whose offset, size and address are multiples of kBlock use direct I/O. The file is
+  // synced anyway, and filling the page cache would cost more than the write and would evict the
+  // input.
   static constexpr int64_t kBlock = 4096;
   void write_at(int64_t offset, std::string_view bytes);
 
-  // Ends the writing. Call it before any of the functions below.
+  // Flushes the file to disk. Call it after the last write, and before any of the functions below.
   void sync();
 
-  // Frees the descriptor, for which the file needs its temporary name.
+  // Closes the descriptor. An unnamed file gets its temporary name first, since it would otherwise
+  // vanish.
   void close();
 
   // Makes a hard link at `path`, which must be free, or a copy where there are no hard links.
@@ -53,8 +54,8 @@ class NewFile {
   bool may_bypass_cache_ = true;
 };
 
-// A file that one holder has at a time, among threads and processes. It exists only while it is
-// held, or after its holder was killed. On a file system without locks it excludes nobody.
+// A lock file, which excludes other threads and processes. The file exists only while the lock is
+// held, or after its holder was killed. On a file system without locks, it excludes nobody.
 class LockFile {
  public:
   // Waits for the lock.
@@ -66,7 +67,7 @@ class LockFile {
   // Whether the file was there already, with nobody holding it.
   bool was_abandoned() const { return was_abandoned_; }
 
-  // The text is for the next holder to read, if this one abandons the file.
+  // Stores text for the next holder, which reads it if this holder is killed or calls abandon().
   void write(std::string_view text);
   void abandon() { keeps_file_ = true; }
 
@@ -76,7 +77,8 @@ class LockFile {
   bool was_abandoned_ = false, keeps_file_ = false;
 };
 
-// The device and the inode, which all paths to one file share. Nothing if there is no such file.
+// Returns the device and the inode, which all paths to one file share, or nothing if there is no
+// such file.
 std::optional<std::pair<uint64_t, uint64_t>> identity_of(const std::string &path);
 
 // Whether anything has this path, even a dangling link.
@@ -89,7 +91,7 @@ std::string follow_links(std::string path);
 // no write permission for anyone is refused for root too.
 void check_replaceable(const std::string &path);
 
-// A file that is missing is no error.
+// Removes a file. A missing file is not an error.
 void remove_file(const std::string &path);
 
 // Makes the changes to the folder's names durable, where the file system can.

@@ -1,4 +1,4 @@
-// What libtw asks of the operating system. A port writes this, file.h and new_file.h again.
+// What libtw needs from the operating system. A port implements this header, file.h and new_file.h.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct FileInfo {
   int64_t size;
 };
 
-// Follows links. Nothing if there is no such file.
+// Follows symbolic links. Returns nothing if there is no such file.
 std::optional<FileInfo> file_info(const std::string &path);
 
 // The names in a folder, sorted.
@@ -26,7 +26,7 @@ std::vector<std::string> list_folder(const std::string &path);
 // Makes a folder, and any of its parents that are missing.
 void make_folders(const std::string &path);
 
-// `path` as it would be from any working directory. Links are left as they are.
+// Makes `path` absolute, without resolving symbolic links.
 std::string absolute_path(const std::string &path);
 
 // The text of a small file, such as those that the kernel serves, if it can be read.
@@ -41,18 +41,18 @@ int usable_cpus();
 // The size of one core's second-level cache, or 0 if it is unknown.
 int64_t l2_cache_bytes();
 
-// Asks that every thread of this process and of its forks may use AMX. Signal frames are then
-// larger, so Linux refuses if a thread has too small a signal stack, and afterwards refuses such
-// stacks.
+// Asks permission for every thread of this process and of its forks to use AMX. AMX makes signal
+// frames larger. So Linux refuses if a thread's signal stack is too small, and once it has agreed,
+// it refuses to install such a stack.
 bool allow_tile_registers();
 
-// Starts a thread that is never joined and takes no signals meant for the process. False on
-// failure.
+// Starts a detached thread that blocks the signals meant for the process. Returns false on failure.
 bool start_thread(void *(*body)(void *), void *argument);
 
 void call_in_forked_child(void (*handler)());
 
-// Loads a shared library for good. If it can't, it returns null and says `why`.
+// Loads a shared library, which is never unloaded. On failure, returns null and stores the reason
+// in `why`.
 void *load_library(const char *name, std::string &why);
 
 // Null if the library has no such symbol.
