@@ -8,7 +8,7 @@ namespace tw {
 DLManagedTensorVersioned *to_dlpack(const Tensor &tensor);
 DLManagedTensor *to_dlpack_unversioned(const Tensor &tensor);
 
-// These own `managed` from the start, and so delete it if they throw.
+// These functions take ownership of `managed` at once, and so delete it if they throw.
 Tensor from_dlpack(DLManagedTensorVersioned *managed);
 Tensor from_dlpack(DLManagedTensor *managed);
 

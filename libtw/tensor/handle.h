@@ -1,4 +1,4 @@
-// What a tw_tensor is.
+// The definition of tw_tensor: a reference-counted Tensor.
 #pragma once
 
 #include <atomic>

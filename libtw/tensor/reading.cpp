@@ -19,7 +19,7 @@ int64_t span_of(const View &view) {
   return (extent.end - extent.begin).value();
 }
 
-// The dimension of more than one element whose steps are longest, or -1.
+// Returns the dimension with the largest stride among those longer than 1, or -1 if there is none.
 int outermost_dim(const View &view) {
   int found = -1;
   for (int dim = 0; dim < view.ndim(); ++dim) {
@@ -36,7 +36,7 @@ int64_t positions_per_read(const View &view, int dim) {
   const int64_t step = std::abs(view.strides[dim]) * view.item_size();
   if (step == 0) return view.shape[dim];
   if (step - view.byte_count() / view.shape[dim] > kSmallGap) return 1;
-  // Where positions overlap, one of them may span much more than a step.
+  // The slices along `dim` may interleave, so one slice may span much more than the stride.
   const int64_t one = span_of(view) - (view.shape[dim] - 1) * step;
   return std::max<int64_t>(1, std::max(kStreamedBytes, one) / step);
 }
@@ -113,7 +113,8 @@ void Tensor::read_in_order(const std::function<void(const View &)> &use) const {
       });
     });
   } else if (is_random) {
-    // Each slab of a transposed tensor is spread over all of its bytes, so there are few slabs.
+    // Each slab of a transposed tensor is spread over all of the tensor's bytes, so the slabs are
+    // kept few and large.
     const int64_t slab = std::max((16 << 20) / layout_.item_size(), layout_.count() / 64);
     for_each_part(*this, slab, [&](const Tensor &part) {
       const Tensor gathered = part.converted(layout_.dtype);

@@ -19,11 +19,13 @@ enum class Access {
   Sequential,  // a read decodes them, and any part may cost as much as the whole
 };
 
-// Takes consecutive pieces. The size of each but the last is a multiple of kStreamedBytes.
+// A callback that receives consecutive pieces. The size of each piece but the last is a multiple of
+// kStreamedBytes.
 using Sink = std::function<void(const Bytes &piece)>;
 inline constexpr int64_t kStreamedBytes = 512 << 10;
 
-// What sources are ranges of. Source says what each function does. Thread-safe.
+// The backing store of which a Source is a range. Source documents each function. A Medium is
+// thread-safe.
 class Medium {
  public:
   virtual ~Medium() = default;
@@ -38,10 +40,10 @@ class Medium {
   virtual void stream(int64_t offset, int64_t size, const Sink &sink) const;
 };
 
-// A value: copies share the medium.
+// A range of a Medium. Copies of a Source share the medium.
 class Source {
  public:
-  Source() = default;  // of no bytes
+  Source() = default;  // an empty source
   Source(std::shared_ptr<const Medium> medium, int64_t size)
       : medium_(std::move(medium)), size_(size) {}
   explicit Source(Bytes memory);
@@ -60,23 +62,25 @@ class Source {
   Source slice(int64_t offset, int64_t size) const;
   Source from(int64_t offset) const { return slice(offset, size_ - offset); }
 
-  // This source, or if it is sequential, its bytes in memory.
+  // Returns this source, or an in-memory copy of its bytes if its access is Sequential.
   Source with_random_access() const;
 
   // Throws unless the whole medium has the checksum that it was saved with. After one success it
   // costs nothing.
   void verify() const;
 
-  // The first `count` bytes, or all if there are fewer, unverified. This is how an index is read,
-  // and it never touches a mapping.
+  // Returns the first `count` bytes, or all if there are fewer, without verifying them. Indexes are
+  // read this way. It reads from the file even if the file is mapped.
   Bytes peek(int64_t count) const;
 
-  // All the bytes. Only the first doesn't verify them, and only the last never shares memory.
+  // Each of these returns all the bytes. read() and copy() verify them. unverified() and read() may
+  // share the medium's memory, but copy() never does.
   Bytes unverified() const;
   Bytes read() const;
   Bytes copy() const;
 
-  // Passes all the bytes on in pieces. They are verified by the time it returns, not before.
+  // Passes all the bytes to `sink` in pieces. The bytes are verified only by the time that stream()
+  // returns, so `sink` may see corrupt ones first.
   void stream(const Sink &sink) const;
 
  private:

@@ -32,9 +32,10 @@ void Storage::require_alignment(int64_t alignment) {
   alignment_ = std::max(alignment_, static_cast<int32_t>(alignment));
 }
 
-// A loop over many small views of one storage, each dropped before the next, must not read all of
-// it for each. So a storage that is wanted again for a small part reads only the blocks of that
-// part, or if it has to be decoded whole, stays.
+// A loop may make many small views of one storage and drop each before the next. It must not read
+// the whole storage for each view. So when a storage that was unloaded is needed again for a small
+// part, only the blocks of that part are read. A storage that can only be decoded whole stays in
+// memory instead.
 void Storage::load(int64_t offset, int64_t size) {
   if (!loaded_) {
     const bool piecemeal = was_unloaded_ && size < source_.size() / 2;
@@ -115,7 +116,7 @@ std::byte *Storage::expose(int64_t offset, int64_t size) {
     bytes_ = copy_of(bytes_.chars());
   }
   exposed_ = true;
-  // A write to shared memory can't be taken back.
+  // A write to memory that is shared with the source can't be undone by unloading.
   permanent_ = permanent_ || source_.shares_memory();
   release_source();
   return bytes_.data;

@@ -1,4 +1,4 @@
-// The memory under tensors, which may still be waiting in a file.
+// The bytes that tensors are views of, which may not have been read from their file yet.
 #pragma once
 
 #include <atomic>
@@ -13,12 +13,13 @@
 
 namespace tw {
 
-// A storage with a source reads it when an address is first asked for, and frees that memory with
-// the last Hold. Copies come straight from the source until then. Thread-safe, apart from
-// require_alignment().
+// A Storage that has a source reads it when its address is first asked for, and frees that memory
+// when the last Hold is destroyed. While it is not loaded, copies come straight from the source. A
+// Storage is thread-safe, apart from require_alignment().
 class Storage {
  public:
-  // What a tensor has of its storage. A plain shared_ptr keeps only the means to read it again.
+  // A tensor's reference to its storage, which keeps the loaded memory alive. A plain shared_ptr
+  // keeps only the means to read the storage again.
   class Hold {
    public:
     explicit Hold(std::shared_ptr<Storage> storage);
@@ -52,17 +53,19 @@ class Storage {
   // Throws if the bytes can't be read, or are not the ones that were saved.
   void check(int64_t offset, int64_t size);
 
-  // The range, verified, at whatever address it has, which is enough for copying it.
+  // Returns the verified range, for copying. It may be at any address and alignment.
   Bytes read(int64_t offset, int64_t size);
 
-  // The range as a source, if that is where read() would copy it from, or decode it from.
+  // Returns the range as a Source if read() would copy or decode it from there, and otherwise
+  // nothing.
   std::optional<Source> unread(int64_t offset, int64_t size);
 
-  // The start of the storage, at the required alignment. The range is verified, unless it lies in a
-  // file's mapping. The address stays valid for as long as a Hold.
+  // Returns the start of the storage, at the required alignment. The range is verified, unless it
+  // lies in a file's mapping. The address stays valid while any Hold exists.
   std::byte *expose(int64_t offset, int64_t size);
 
-  // The address, if it has been handed out, and so is where others may know these bytes from.
+  // Returns the address that expose() has handed out, or null. Other tensors may alias the storage
+  // through that address.
   const std::byte *exposed_data();
 
   // All the bytes, verified, in memory that is the caller's alone.
@@ -72,8 +75,8 @@ class Storage {
   // Frees what was decoded for copying, unless its address has been handed out.
   void forget();
 
-  // Says that no further tensor will be made from the checkpoint, so that the storage can let go of
-  // its file once it has all of its bytes.
+  // Declares that the checkpoint will make no further tensors, so that the storage can release its
+  // file once it has read all of its bytes.
   void outlive_checkpoint();
 
  private:

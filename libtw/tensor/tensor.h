@@ -18,41 +18,43 @@ struct Origin {
   std::string_view name;
 };
 
-// A value: copies share the storage, and keep its memory alive.
+// Copies of a Tensor share the storage, and keep its memory alive.
 class Tensor {
  public:
   // `layout` has been checked, and starts `offset` bytes into the storage. Its `data` is ignored.
   Tensor(View layout, std::shared_ptr<Storage> storage, int64_t offset);
 
-  // In C order, uninitialised.
+  // Makes an uninitialised tensor in C order.
   static Tensor empty(tw_dtype dtype, const Dims &shape);
   static Tensor wrap(const View &view, std::shared_ptr<const void> owner);
-  // In C order, in memory of its own.
+  // Copies `source` into new memory in C order, converting it to `dtype`.
   static Tensor copy_of(const View &source, tw_dtype dtype);
 
   void set_origin(std::shared_ptr<const Origin> origin) { origin_ = std::move(origin); }
 
-  // All but the data, which is null.
+  // The tensor's View, except that `data` is null.
   const View &layout() const { return layout_; }
   const std::shared_ptr<Storage> &storage() const { return storage_.get(); }
   int64_t offset() const { return offset_; }
 
-  // "file: tensor 'name'", or nothing.
+  // Returns "file: tensor 'name'", or an empty string for a tensor with no origin.
   std::string label() const;
 
-  // The same storage under a checked layout, which starts where this tensor does.
+  // Returns a tensor with the same storage and offset, and with `layout`, which must have been
+  // checked.
   Tensor with_layout(View layout) const;
 
   // The functions from here to with_elements() read the storage, and so can fail. An error then
   // names the tensor.
 
-  // Only finds out whether the elements can be copied.
+  // Throws if the elements can't be read or fail their checksum. It need not keep them in memory.
   void load() const;
 
   std::byte *data() const;
   View view() const;
 
-  // These copy. From a file, they read only the part that the elements lie in.
+  // read_into() and converted() copy the elements. From a file, they read only the part that the
+  // elements lie in.
   void read_into(const View &destination) const;
   Tensor converted(tw_dtype dtype) const;
 
@@ -60,7 +62,8 @@ class Tensor {
   // of any shape. It needs little memory, and the pieces are verified by the time it returns.
   void read_in_order(const std::function<void(const View &)> &use) const;
 
-  // Returns `use(view)`, for copying from a view that is verified, but may be misaligned.
+  // Returns `use(view)`, where `view` holds the verified elements. The view may be misaligned, and
+  // is meant for copying.
   template <class Use>
   decltype(auto) with_elements(const Use &use) const {
     return with_label([&] {
@@ -70,7 +73,7 @@ class Tensor {
     });
   }
 
-  // Returns `body()`, and puts label() before its error.
+  // Returns `body()`. If `body` throws, the error's message gets label() as a prefix.
   template <class Body>
   decltype(auto) with_label(const Body &body) const {
     return with_context([&] { return label(); }, body);
