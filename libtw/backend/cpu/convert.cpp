@@ -19,7 +19,7 @@
 namespace tw {
 namespace {
 
-// A file may hold any byte where a bool belongs, which a C++ bool may not.
+// A bool in a file may be any byte, but a C++ bool must be 0 or 1.
 struct Bool {
   uint8_t byte;
 };
@@ -40,7 +40,7 @@ template <std::integral To, class From>
            : std::cmp_greater(value, kMax) ? kMax
                                            : static_cast<To>(value);
   } else {
-    // Both bounds are powers of two or zero, and so exact.
+    // Both bounds are powers of two or zero, so `From` represents them exactly.
     constexpr From kLow = static_cast<From>(kMin), kPastHigh = static_cast<From>(kMax / 2 + 1) * 2;
     const From inside = value > kLow && value < kPastHigh ? value : 0;
     return value <= kLow ? kMin : value >= kPastHigh ? kMax : static_cast<To>(inside);
@@ -60,7 +60,7 @@ template <class To, class From>
   } else if constexpr (Narrow<To> && std::is_same_v<From, double>) {
     return To::nearest(rounded_to_odd(value));
   } else if constexpr (Narrow<To>) {
-    return To::nearest(static_cast<float>(value));  // torch takes integers through float32 too
+    return To::nearest(static_cast<float>(value));  // torch also converts integers via float32
   } else if constexpr (std::is_integral_v<To>) {
     return saturated<To>(value);
   } else {
@@ -104,8 +104,8 @@ template <class From, class To>
   cast_run<From, To>(source, destination, count);
 }
 
-// Products round their sums while those are in the cache, which with AVX2 takes a fifth as long as
-// making them with AMX.
+// A matrix product rounds its sums to bfloat16 while they are in the cache, so memory doesn't set
+// the pace. With AVX2, that rounding takes a fifth as long as computing the sums with AMX.
 [[gnu::target("avx512f,avx512bw,avx512vl")]] void avx512_to_bfloat16(const std::byte *source,
                                                                      std::byte *destination,
                                                                      int64_t count) {
@@ -114,7 +114,8 @@ template <class From, class To>
 
 enum class Loops { Unknown, Baseline, Avx2, Avx512 };
 
-// A kernel that is forced goes with narrower loops, so that any machine can test them.
+// Forcing a kernel with TW_CPU_KERNEL also selects narrower conversion loops, so that any machine
+// can test those loops.
 Loops widest_loops() {
   static constinit std::atomic<Loops> known = Loops::Unknown;
   if (known != Loops::Unknown) return known;
@@ -161,8 +162,9 @@ void with_type(tw_dtype dtype, const Visit &visit) {
   }
 }
 
-// The type that holds every value of T, and from which there is a loop to each dtype. Going through
-// these few keeps the number of loops linear in the number of dtypes.
+// The intermediate type of a conversion from T. It holds every value of T, and has a loop to each
+// dtype. Converting through these few types keeps the number of loops linear in the number of
+// dtypes.
 template <class T>
 using Hub = std::conditional_t<
     Narrow<T>, float,
@@ -213,7 +215,8 @@ void Converter::operator()(const std::byte *source, std::byte *destination, int6
   }
   if (stage_count_ == 1) return stages_[0](source, destination, count * parts_);
 
-  constexpr int64_t kChunk = 256;  // elements; what passes between stages stays in the first cache
+  // A chunk has few enough elements that the buffers between stages stay in the L1 cache.
+  constexpr int64_t kChunk = 256;
   alignas(64) std::byte between[2][kChunk * 16];
   for (int64_t done = 0; done < count; done += kChunk) {
     const std::byte *in = source + done * source_size_;

@@ -1,4 +1,4 @@
-// Conversion between dtypes, over runs of adjacent elements. tw.h gives the rules.
+// Conversion between dtypes, over contiguous arrays of elements. tw.h gives the rules.
 #pragma once
 
 #include <cstddef>
@@ -15,16 +15,17 @@ class Converter {
   // Throws as check_convertible() does.
   Converter(tw_dtype from, tw_dtype to);
 
-  // The runs need no alignment, and must not overlap.
+  // Converts `count` elements. The two arrays need no alignment, and must not overlap.
   void operator()(const std::byte *source, std::byte *destination, int64_t count) const;
 
   using Loop = void (*)(const std::byte *source, std::byte *destination, int64_t count);
 
  private:
-  // At most: widen to a type that holds every value, narrow to the target, add imaginary parts.
+  // A conversion has up to three stages: widen to a type that holds every value, narrow to the
+  // target type, and add imaginary parts.
   Loop stages_[3] = {};
   int stage_count_ = 0;
-  int64_t parts_ = 1;  // numbers that the stages see in each element
+  int64_t parts_ = 1;  // real numbers in each source element: 2 if it is complex
   int64_t source_size_, destination_size_;
 };
 

@@ -12,13 +12,13 @@
 namespace tw {
 namespace {
 
-// A copy goes tile by tile. A side whose rows aren't adjacent elements passes through a buffer of
-// this size, which stays in the first-level cache.
+// A copy proceeds tile by tile. If the rows of the source or of the destination aren't contiguous,
+// the tile passes through a buffer of this size, which stays in the L1 cache.
 constexpr int64_t kBufferBytes = 16 << 10;
 constexpr int64_t kTransposedRowBytes = 256;
 constexpr int64_t kBytesPerTask = 2 << 20;
 
-// The dimensions of a copy, with strides in bytes: outermost first, and at least two.
+// The dimensions of a copy, outermost first, with strides in bytes. There are at least two.
 struct Loops {
   Dims sizes, source, destination;
 
@@ -33,8 +33,9 @@ struct Loops {
   }
 };
 
-// Follows the destination's order in memory and merges what is contiguous on both sides. The
-// source's fastest dimension becomes one of the two innermost, so that tiles use whole cache lines.
+// Orders the dimensions by the destination's strides, and merges those that are contiguous in both
+// views. The source's fastest dimension becomes one of the two innermost, so that tiles use whole
+// cache lines.
 Loops plan_loops(const View &source, const View &destination) {
   Loops loops;
   for (int dim = 0; dim < source.ndim(); ++dim) {

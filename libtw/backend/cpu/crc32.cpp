@@ -26,16 +26,18 @@ uint32_t with_zlib(std::string_view bytes, uint32_t before) {
 
 #if defined(__x86_64__)
 
-// x^power modulo the polynomial, with its bits reflected as the checksum's are, and one place up,
-// since a product of reflected numbers comes out one place down.
+// Returns x^power modulo the CRC polynomial, bit-reflected as the checksum is. The result is
+// shifted left by one bit, since a carry-less product of reflected numbers comes out shifted right
+// by one.
 constexpr int64_t remainder_of_power(int power) {
   uint32_t bits = 0x80000000;
   while (power-- > 0) bits = bits >> 1 ^ (bits & 1 ? 0xEDB88320 : 0);
   return int64_t{bits} << 1;
 }
 
-// Carry-less products carry each 16 bytes forward onto those a block later, which leaves the
-// checksum as it is. Each of the two functions folds `blocks` onto the one block at `folded`.
+// Folding: carry-less multiplication merges each 16-byte lane into the same lane of the next block,
+// which leaves the checksum unchanged. fold() and fold_wide() each fold all of `blocks` into the
+// one block at `folded`.
 constexpr size_t kBlock = 128;
 constexpr int64_t kLow = remainder_of_power(8 * kBlock + 32),
                   kHigh = remainder_of_power(8 * kBlock - 32);
@@ -68,7 +70,8 @@ constexpr int64_t kLow = remainder_of_power(8 * kBlock + 32),
   std::memcpy(folded, lanes, kBlock);
 }
 
-// Several times as fast as zlib's tables, which finish the last block and what follows it.
+// Folding is several times as fast as zlib's table look-ups. zlib handles only the folded block and
+// the bytes after the last whole block.
 uint32_t by_folding(std::string_view bytes, uint32_t before) {
   if (bytes.size() < 2 * kBlock) return with_zlib(bytes, before);
   char folded[kBlock];
@@ -83,7 +86,7 @@ uint32_t by_folding(std::string_view bytes, uint32_t before) {
 
 uint32_t on_one_thread(std::string_view bytes, uint32_t before) {
 #if defined(__x86_64__)
-  // Every CPU with AVX2 has the instruction.
+  // Every CPU with AVX2 has PCLMULQDQ.
   if (cpu_has(kAvx2)) return by_folding(bytes, before);
 #endif
   return with_zlib(bytes, before);

@@ -6,7 +6,7 @@
 
 namespace tw {
 
-// The checksum of some bytes whose own checksum is `before`, followed by `bytes`.
+// Continues the checksum `before` over `bytes`.
 uint32_t crc32_of(std::string_view bytes, uint32_t before = 0);
 
 }  // namespace tw

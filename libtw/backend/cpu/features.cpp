@@ -16,8 +16,9 @@
 namespace tw {
 namespace {
 
-// Found on first use, perhaps by several threads at once. A function's own static would be guarded
-// by a lock, which a child that is forked meanwhile would wait on for ever.
+// These values are detected on first use, perhaps by several threads at once. A function-local
+// static would be guarded by a lock, and a child that is forked during the detection would wait on
+// that lock for ever.
 constexpr int kUnknown = -1;
 constinit std::atomic<int64_t> known_features = kUnknown, known_l2_bytes = kUnknown;
 constinit std::atomic<int> tiles_are_allowed = kUnknown;
@@ -28,8 +29,8 @@ CpuFeatures find_features() {
     if (present) features |= feature;
   };
 #if defined(__x86_64__)
-  // The builtins also check that the operating system saves the registers. Not every compiler's
-  // know F16C, AVX-VNNI and AMX.
+  // The builtins also check that the operating system saves the registers. F16C, AVX-VNNI and AMX
+  // are read from CPUID, since not every compiler's builtins know them.
   __builtin_cpu_init();
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 0;
   unsigned eax, ebx, ecx, edx;

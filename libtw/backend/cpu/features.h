@@ -19,14 +19,14 @@ enum CpuFeature : CpuFeatures {
   kWideCarryless = 1 << 8,  // VPCLMULQDQ
 };
 
-// Whether the processor has all of these, and the operating system saves their registers.
+// Whether the processor has all of `features`, and the operating system saves their registers.
 // Asking about kAmx calls os::allow_tile_registers().
 bool cpu_has(CpuFeatures features);
 
-// The environment's TW_CPU_KERNEL, or nothing.
+// The value of the environment variable TW_CPU_KERNEL, or an empty string if it is unset.
 std::string_view forced_cpu_kernel();
 
-// The size of one core's second-level cache, or a modest guess.
+// The size of one core's L2 cache, clamped to 256 KiB to 2 MiB, or 512 KiB if it is unknown.
 int64_t l2_cache_bytes();
 
 }  // namespace tw

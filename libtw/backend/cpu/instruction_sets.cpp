@@ -9,7 +9,7 @@
 namespace tw {
 namespace {
 
-// Found on first use, perhaps by several threads at once.
+// The default instruction set is chosen on first use, perhaps by several threads at once.
 constinit std::atomic<const InstructionSet *> known_default = nullptr;
 
 const InstructionSet &named(std::string_view name, std::string_view source) {

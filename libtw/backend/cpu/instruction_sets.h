@@ -12,14 +12,14 @@ namespace tw {
 struct InstructionSet {
   const char *name;
   CpuFeatures needs;
-  // An extension supplies only the kernels that use its new instructions. The others come from its
-  // base, which is the next row that is no extension.
+  // An extension supplies only the kernels that use its new instructions. The other kernels come
+  // from its base, which is the next row that is not an extension.
   bool is_extension = false;
 
   const InstructionSet &base() const { return is_extension ? (this + 1)->base() : *this; }
 };
 
-// Fastest first.
+// The rows are in order of speed, fastest first.
 inline constexpr InstructionSet kInstructionSets[] = {
 #if defined(__x86_64__)
 #if !defined(TW_WITHOUT_AVX512)
@@ -38,11 +38,12 @@ inline constexpr InstructionSet kInstructionSets[] = {
     {"portable", 0},
 };
 
-// Set number `index` among those that this machine can run, fastest first, or null past the last.
+// Returns set number `index` among those that this machine can run, fastest first, or null if
+// `index` is past the last.
 const InstructionSet *available_instruction_set(size_t index);
 
-// The set called `name`. For a null name it is the one that TW_CPU_KERNEL names, or else the
-// fastest. Throws if the machine can't run the set.
+// Returns the set called `name`. If `name` is null, returns the set that TW_CPU_KERNEL names, or
+// else the fastest. Throws if the machine can't run the set.
 const InstructionSet &choose_instruction_set(const char *name);
 
 // Returns `Compiled::get<i>()`, where i is the index of `set`. A source file that includes target.h

@@ -7,10 +7,12 @@ namespace tw {
 namespace {
 
 constexpr int64_t kMostKept = 16 << 20;
-// This much gets huge pages. On small ones it would fall unevenly on the sets of the caches.
+// Scratch memory of at least this size gets huge pages. On small pages it would map unevenly to the
+// sets of the caches.
 constexpr int64_t kLarge = 256 << 10;
 
-// A thread's objects end before its exit handlers run, which may still multiply.
+// A thread's thread_local objects are destroyed before its exit handlers run, and such a handler
+// may still call a matrix product.
 thread_local constinit bool has_ended = false;
 thread_local struct Kept {
   Scratch by_purpose[2];

@@ -1,4 +1,4 @@
-// Memory that is kept from call to call, so that a warm one allocates nothing.
+// Scratch memory that is kept from call to call, so that repeated calls allocate nothing.
 #pragma once
 
 #include "core/bytes.h"
@@ -7,9 +7,9 @@ namespace tw {
 
 class Scratch {
  public:
-  // Makes room, from the start of a cache line. What was there may be lost.
+  // Ensures room for `size` bytes, aligned to a cache line. The old contents may be lost.
   void reserve(int64_t size);
-  // Frees it if it is too large to keep.
+  // Frees the memory if it is too large to keep.
   void trim();
   std::byte *data() const { return memory_.data; }
 
@@ -17,7 +17,8 @@ class Scratch {
   Bytes memory_;
 };
 
-// A loan of the calling thread's Scratch for one purpose, of which it has one at a time.
+// Borrows the calling thread's Scratch for one purpose. A thread may hold only one ThreadScratch
+// for each purpose at a time.
 class ThreadScratch {
  public:
   enum class Purpose { Tasks, Indices };

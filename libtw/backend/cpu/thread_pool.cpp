@@ -23,20 +23,23 @@ namespace tw {
 namespace {
 
 constexpr int kMaxThreads = 1024;
-// Each thread wakes this many others, so that none makes a system call for all.
+// Workers are woken in a tree: each thread wakes this many others, so that no one thread makes a
+// system call for every worker.
 constexpr int kFanOut = 4;
 
 using Clock = std::chrono::steady_clock;
 
-// How long an idle worker spins: enough to bridge the gap between two layers of a model. That holds
-// up other pools in the process, such as torch's, so it stops after this many spins in vain.
+// An idle worker spins for kSpin, which bridges the gap between two layers of a model. Spinning
+// delays other pools in the process, such as torch's. So a worker stops spinning after kSpinsInVain
+// consecutive waits that were longer than kSpin.
 constexpr std::chrono::microseconds kSpin{50};
 constexpr int kSpinsInVain = 4;
-// How long the caller stays awake for the last tasks. If it slept, another pool's spinning thread
-// could be moved to its core, and would still be there when that pool is next used.
+// How long the caller stays awake while the workers finish their last tasks. If the caller slept,
+// the scheduler could move another pool's spinning thread to the caller's core, where that thread
+// would still be when its pool is next used.
 constexpr std::chrono::milliseconds kPatience{10};
 
-// Whether `ready` came true by `deadline`.
+// Polls `ready`, and returns whether it became true by `deadline`.
 template <class Ready, class Pause>
 bool poll_until(Clock::time_point deadline, const Ready &ready, const Pause &pause) {
   for (; !ready(); pause()) {
@@ -56,10 +59,11 @@ class Gate {
     has_sleeper_ = false;
   }
 
-  // Call after making the condition true.
+  // Wakes the sleeper. Call it after making the condition true.
   void wake() {
     if (!has_sleeper_) return;
-    // Whoever found the condition false is asleep by the time the lock is free.
+    // A thread that found the condition false holds the lock until it sleeps, so taking the lock
+    // here prevents a lost wake-up.
     mutex_.lock();
     mutex_.unlock();
     wakeup_.notify_one();
@@ -71,7 +75,8 @@ class Gate {
   std::condition_variable wakeup_;
 };
 
-// A thread's own tasks. It takes them from the front, and the others from the back.
+// One thread's range of tasks. The owner takes tasks from the front, and other threads steal them
+// from the back.
 class alignas(64) Share {
  public:
   void assign(int64_t begin, int64_t end) {
@@ -95,7 +100,8 @@ struct Job {
   int64_t scratch_bytes;
   detail::WorkFn work;
   const void *context;
-  std::fenv_t floating_point{};  // the caller's, which may flush to zero
+  // Workers adopt the caller's floating-point environment, which may flush subnormals to zero.
+  std::fenv_t floating_point{};
   std::atomic<bool> failed = false;
   std::exception_ptr failure = nullptr;
 };
@@ -106,7 +112,7 @@ class Pool {
 
   bool is_taken() const { return taken_; }
 
-  // Returns false, having done nothing, if another caller has the workers.
+  // Runs the job. Returns false without running anything if another caller is using the workers.
   bool try_run(Job &job, std::byte *scratch) {
     if (taken_.exchange(true)) return false;
     job.threads = fill_seats(job);
@@ -119,7 +125,8 @@ class Pool {
     last_call_.store(Clock::now(), std::memory_order_relaxed);
     job_ = &job;
     take_part(job, 0, scratch);
-    // Nobody waits for a slow starter: its tasks are done, and it will find no job.
+    // The caller doesn't wait for a worker that wakes late. That worker's tasks have been stolen,
+    // and it will find no job.
     job_ = nullptr;
     await_departure();
     for (int i = 1; i < job.threads; ++i) seats_[i]->scratch.trim();
@@ -128,7 +135,7 @@ class Pool {
   }
 
  private:
-  // The caller has seat 0.
+  // The state of one thread of the pool. The calling thread has seat 0.
   struct Seat {
     Seat(Pool &owner, int place) : pool(owner), index(place) {}
 
@@ -168,8 +175,9 @@ class Pool {
     }
   }
 
-  // Returns how many threads can take part. The caller allocates for them all, so that one call
-  // warms even those that come too late for it.
+  // Starts the workers that the job needs, and returns how many threads can take part. The caller
+  // allocates scratch memory for all of them, so that one call warms up even the workers that wake
+  // too late to help.
   int fill_seats(const Job &job) noexcept {
     int filled = 1;
     try {
@@ -182,7 +190,7 @@ class Pool {
         seats_[filled]->scratch.reserve(job.scratch_bytes);
       }
     } catch (const std::exception &) {
-      // Out of memory, so fewer will have to do.
+      // Memory ran out, so the job runs on fewer threads.
     }
     return filled;
   }
@@ -210,12 +218,13 @@ class Pool {
       if (long_waits == kSpinsInVain || !poll_until(start + kSpin, is_called, relax_cpu)) {
         seat.arrival.sleep(is_called);
       }
-      // Waking may take longer than a spin, so what counts is when the call came.
+      // Waking up may take longer than a spin, so the wait is measured up to the time of the call.
       const uint64_t calls = seat.calls;
       const bool was_long = calls == seen + 1 && pool.last_call_.load() - start > kSpin;
       long_waits = was_long ? std::min(long_waits + 1, kSpinsInVain) : 0;
       seen = calls;
-      // Counted before it looks, so that the job outlives the look.
+      // The worker counts itself as a visitor before it reads job_, so that the caller keeps the
+      // job alive until the worker has left.
       ++pool.visitors_;
       Job *const job = pool.job_;
       if (job && seat.index < job->threads) {
@@ -234,8 +243,8 @@ class Pool {
   std::unique_ptr<Seat> seats_[kMaxThreads];
 };
 
-// The tasks of a caller that works alone. If it is waiting for a pool, they pause once that is
-// free.
+// The tasks of a caller that works alone. If the caller is waiting for a busy pool, next() stops
+// giving tasks once the pool is free, so that the pool can run the rest.
 class LoneTasks final : public Tasks {
  public:
   LoneTasks(Job &job, const Pool *awaited) : job_(job), awaited_(awaited) {}
@@ -256,7 +265,8 @@ constinit std::atomic<Pool *> the_pool = nullptr;
 constinit std::atomic<int> chosen_threads = 0;
 constinit std::atomic<int> default_threads = 0;
 
-// A forked child has none of the workers, may find the locks held, and often gets its own CPUs.
+// A forked child starts a new pool and counts its CPUs again. It has none of the workers, may find
+// their locks held, and often gets its own CPU affinity.
 [[gnu::constructor]] void prepare_for_fork() {
   os::call_in_forked_child([] {
     the_pool = nullptr;

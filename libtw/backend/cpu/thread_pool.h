@@ -1,4 +1,4 @@
-// The workers that share large products and copies.
+// The pool of worker threads that runs large matrix products and copies.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace tw {
 
-// 0 restores the default.
+// A `count` of 0 restores the default.
 void set_num_threads(int count);
 int num_threads();
 
@@ -17,8 +17,9 @@ inline int threads_allowed(int cap) {
   return cap > 0 ? std::min(cap, num_threads()) : num_threads();
 }
 
-// Where one thread gets its tasks. Each thread starts with a run of its own, the same one from call
-// to call, so that it finds their data in its cache. Then it helps the others.
+// The source of one thread's tasks. Each thread starts with its own range of tasks, which is the
+// same from call to call, so that the tasks' data is still in that thread's cache. The thread then
+// steals tasks from the others.
 class Tasks {
  public:
   virtual std::optional<int64_t> next() = 0;
@@ -33,12 +34,14 @@ void run_on_pool(int64_t tasks, int threads, int64_t scratch_bytes, WorkFn work,
                  const void *context);
 }  // namespace detail
 
-// Shares the tasks below `count` among up to `threads` threads, the caller among them, and returns
-// when all are done. Each thread calls `body(tasks, scratch)`, perhaps more than once, which must
-// run tasks until there is no next one. If it throws, the rest may be skipped and the caller gets
-// the exception. While the workers serve one caller, any other works alone.
+// Runs tasks 0 to `count` - 1 on up to `threads` threads, including the caller, and returns when
+// all are done. Each thread calls `body(tasks, scratch)`, perhaps more than once, and `body` must
+// run tasks until `tasks.next()` gives none. If `body` throws, the remaining tasks may be skipped
+// and the exception is rethrown in the caller. While the workers serve one caller, any other caller
+// runs its tasks alone, and hands the rest to the workers once they are free.
 //
-// Each thread has `scratch_bytes` to itself, so a body that uses them must not share tasks that do.
+// Each thread gets `scratch_bytes` of private memory. A `body` that uses scratch memory must not
+// make a nested call that also asks for some.
 template <class Body>
 void share_tasks(int64_t count, int threads, int64_t scratch_bytes, const Body &body) {
   const auto work = [](const void *context, Tasks &tasks, std::byte *scratch) {
@@ -47,7 +50,7 @@ void share_tasks(int64_t count, int threads, int64_t scratch_bytes, const Body &
   detail::run_on_pool(count, threads, scratch_bytes, work, &body);
 }
 
-// The same, with a call of `body(task)` for each.
+// Like share_tasks(), but calls `body(task)` for each task, with no scratch memory.
 template <class Body>
 void parallel_for(int64_t count, int threads, const Body &body) {
   share_tasks(count, threads, 0, [&](Tasks &tasks, std::byte *) {

@@ -6,8 +6,8 @@
 namespace tw {
 namespace {
 
-// Transposes a square of vectors. Shuffles within 16 bytes are the cheap ones, so the small squares
-// of that width are transposed first, and then exchanged whole.
+// Transposes a square matrix whose rows are vectors. Shuffles within a 16-byte lane are the
+// cheapest, so the sub-blocks of that width are transposed first, and then exchanged whole.
 template <class S>
 struct Transpose {
   using Vector = typename S::Vector;

@@ -1,8 +1,9 @@
 // Vector types for every instruction set, on the compiler's vector extension.
 //
 // Code on these types is compiled once for each instruction set, with that set's flags (see
-// target.h). All that such code defines therefore has internal linkage, and it calls no inline
-// function of the standard library: the linker would keep one copy, which might be AVX-512's.
+// target.h). Everything that such code defines therefore has internal linkage, and the code calls
+// no inline function of the standard library. The linker would keep only one copy of such a
+// function, which might be the AVX-512 one.
 #pragma once
 
 #include <cstddef>
@@ -48,8 +49,8 @@ struct Simd {
     *static_cast<typename VectorOf<T, kCount>::unaligned *>(to) = value;
   }
 
-  // These touch only the first `count` elements, of which there may be more than kLanes. The other
-  // lanes load as zeros.
+  // This load and store access only the first `count` elements. `count` may exceed kLanes. The
+  // other lanes load as zeros.
   TW_INLINE static Vector load(const void *from, int64_t count) {
     if (count >= kLanes) return load(from);
     if constexpr (kHasMasks) {
@@ -94,7 +95,8 @@ TW_INLINE void unrolled(const Body &body) {
   }(std::make_integer_sequence<int, kCount>());
 }
 
-// Calls `visit(offset, count)` for each vector of a row, with a constant count for the whole ones.
+// Calls `visit(offset, count)` for each vector of a row, with `offset` in bytes. For the full
+// vectors, `count` is a compile-time constant.
 template <class S, class Visit>
 TW_INLINE void for_each_vector(int64_t columns, const Visit &visit) {
   int64_t offset = 0;

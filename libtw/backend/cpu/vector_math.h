@@ -15,7 +15,7 @@ struct Float32Math {
   using Vector = typename S::Vector;
   using Mask = typename S::Mask;
 
-  // Coefficients come highest first.
+  // Evaluates a polynomial whose coefficients are given from the highest degree down.
   template <class... Rest>
   TW_INLINE static Vector polynomial(Vector x, float first, Rest... rest) {
     Vector sum = S::splat(first);
@@ -29,18 +29,20 @@ struct Float32Math {
     return x > high ? S::splat(high) : x;
   }
 
-  // e^x = scale * (1 + rest), with `scale` a power of two: 0 below 2^-126.5, infinity above
-  // 2^127.5.
+  // e^x = scale * (1 + rest), where `scale` is a power of two. `scale` is 0 if e^x is below
+  // 2^-126.5, and infinity if e^x is above 2^127.5.
   struct Exponential {
     Vector scale, rest;
   };
   TW_INLINE static Exponential split_exp(Vector x) {
-    // Adding this leaves a rounded integer, plus the exponent's bias, in the low bits.
+    // Adding kShifter to a number leaves the nearest integer, plus the exponent bias, in the low
+    // bits.
     constexpr float kShifter = 0x1.8p23f + 127;
     x = clamp(x, -88.0f, 88.7f);
     const Vector shifted = S::fma(x, S::splat(1.44269504f), S::splat(kShifter));
     const Vector n = shifted - kShifter;
-    Vector r = S::fma(n, S::splat(-0.693359375f), x);  // ln 2 in two parts, the first one short
+    // Cody-Waite reduction: ln 2 is split in two, and the first part has few significant bits.
+    Vector r = S::fma(n, S::splat(-0.693359375f), x);
     r = S::fma(n, S::splat(2.12194440e-4f), r);
     const Vector tail =
         polynomial(r, 0.00139411527f, 0.00836678781f, 0.0416663513f, 0.166665405f, 0.5f);
@@ -52,14 +54,15 @@ struct Float32Math {
     return scale * (rest + 1.0f);
   }
 
-  // From e^2x - 1, which stays accurate near zero.
+  // tanh is computed from e^2x - 1, which stays accurate near zero.
   TW_INLINE static Vector tanh(Vector x) {
     const auto [scale, rest] = split_exp(clamp(x + x, -20.0f, 20.0f));
     const Vector less_one = S::fma(scale, rest, scale - 1.0f);
     return less_one / (less_one + 2.0f);
   }
 
-  // The tail beyond |x| is t * p(t) * e^(-x^2 / 2), with t = 1 / (1 + 0.3 |x|), to 2e-7.
+  // The normal distribution's tail beyond |x| is t * p(t) * e^(-x^2 / 2), where t = 1 / (1 + 0.3
+  // |x|). The fit is accurate to 2e-7.
   TW_INLINE static Vector normal_cdf(Vector x) {
     const Vector t = 1.0f / S::fma(Vector(Mask(x) & 0x7FFFFFFF), S::splat(0.3f), S::splat(1.0f));
     const Vector p = polynomial(t, 0.0360076167f, -0.158439517f, 0.208213642f, -0.0551388413f,

@@ -8,14 +8,15 @@ namespace tw {
 namespace {
 
 struct Amx : Avx512Vnni {
-  // The intrinsics take no constant expression for a register, and don't say what memory they use.
+  // This uses assembly, because the intrinsics don't accept a constant expression as a register's
+  // number, and don't tell the compiler which memory they access.
   template <int kTile>
   struct TileRegister {
     TW_INLINE static void zero() { asm volatile("tilezero %%tmm%c0" ::"i"(kTile)); }
     TW_INLINE static void load(const std::byte *from, int64_t stride) {
       asm volatile("tileloadd (%1,%2,1), %%tmm%c0" ::"i"(kTile), "r"(from), "r"(stride) : "memory");
     }
-    // Loads data that isn't needed again soon, without evicting the first-level cache.
+    // Loads data that isn't needed again soon, without evicting other data from the L1 cache.
     TW_INLINE static void stream(const std::byte *from, int64_t stride) {
       asm volatile("tileloaddt1 (%1,%2,1), %%tmm%c0" ::"i"(kTile), "r"(from), "r"(stride)
                    : "memory");
@@ -25,8 +26,9 @@ struct Amx : Avx512Vnni {
     }
   };
 
-  // Sets how many rows each tile register has, for as long as it lives. Releasing the registers
-  // lets other libraries find them as they expect, and keeps a thread's saved state small.
+  // Sets how many rows each tile register has, for the lifetime of this object. The destructor
+  // releases the registers, which leaves them as other libraries expect and keeps the thread's
+  // saved state small.
   class TileConfiguration {
    public:
     template <class... Rows>

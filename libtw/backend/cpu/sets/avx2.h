@@ -41,7 +41,8 @@ struct Avx2 {
 
   TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
     sum += Words(_mm256_madd_epi16(__m256i(a), __m256i(b)));
-    asm("" : "+x"(sum));  // or else the additions are regrouped, at the cost of registers
+    // Without this barrier, the compiler reassociates the additions and uses more registers.
+    asm("" : "+x"(sum));
     return sum;
   }
 

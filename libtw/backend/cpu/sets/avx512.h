@@ -26,7 +26,8 @@ struct Avx512 {
     return sum;
   }
 
-  // GCC 12 warns of an uninitialised variable within the forms that have no mask.
+  // The widening loads below use the masked intrinsics, since GCC 12 warns of an uninitialised
+  // variable inside the unmasked ones.
   TW_INLINE static __m256i load_half(const void *from) {
     return _mm256_loadu_si256(static_cast<const __m256i *>(from));
   }
@@ -42,7 +43,8 @@ struct Avx512 {
 
   TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
     sum += Words(_mm512_madd_epi16(__m512i(a), __m512i(b)));
-    asm("" : "+v"(sum));  // or else the additions are regrouped, at the cost of registers
+    // Without this barrier, the compiler reassociates the additions and uses more registers.
+    asm("" : "+v"(sum));
     return sum;
   }
 

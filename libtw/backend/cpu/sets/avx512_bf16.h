@@ -7,7 +7,7 @@ namespace tw {
 namespace {
 
 struct Avx512Bf16 : Avx512Vnni {
-  // With the intrinsic and sanitizers, Clang 16 crashes.
+  // This uses assembly, because Clang 16 crashes on the intrinsic when sanitizers are on.
   TW_INLINE static __m512 dot_bfloat16(Words a, Words b, __m512 sum) {
     asm volatile("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;

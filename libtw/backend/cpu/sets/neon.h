@@ -11,7 +11,8 @@ namespace {
 // Of 32 registers, 20 hold sums, 4 a row of B and 5 elements of A.
 struct Neon {
   static constexpr int kBytes = 16, kRegisters = 32, kTileRows = 5, kTileVectors = 4;
-  // To GCC, these are not the types of arm_neon.h, although they convert.
+  // GCC treats these types as distinct from those of arm_neon.h, although they convert to each
+  // other.
   using Words = VectorOf<uint32_t, 4>::type;
   using Reals = VectorOf<float, 4>::type;
 

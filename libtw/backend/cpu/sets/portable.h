@@ -17,7 +17,7 @@ struct Portable {
     return a * b + c;
   }
 
-  // Not inlined, since it is long, and every tile would have many copies.
+  // This function is not inlined, since it is long and every micro-kernel would hold many copies.
   [[gnu::noinline]] static VectorOf<float, 4>::type widen_float16(const std::byte *from) {
     VectorOf<float, 4>::type wide;
     for (int i = 0; i < 4; ++i) wide[i] = load_scalar<Float16>(from + 2 * i).widened();
