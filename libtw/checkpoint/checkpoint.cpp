@@ -21,7 +21,8 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
     : document_(settings), read_only_(read_only) {
   labels_->file = file_label(name);
   const auto open = [&] {
-    // A loss inside a value of bytes doesn't count, since the value itself is whole.
+    // A loss inside an embedded checkpoint doesn't count, since the bytes that hold it are kept
+    // whole.
     bool format_has_loss = false;
     try {
       const Content content = read(document_);
@@ -29,7 +30,7 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
       format_has_loss = document_.first_loss() != nullptr;
       document_.root = open_embedded_files(content.root, document_);
     } catch (const Error &error) {
-      // A shape that core refuses came from the file, not from the caller.
+      // An invalid shape came from the file, not from the caller, so it is reported as damage.
       if (error.status() == TW_ERR_SHAPE) fail_damaged(error.what());
       throw;
     }
@@ -43,7 +44,7 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
 }
 
 void Checkpoint::index_tensors() {
-  // Each name is charged for the handle that a caller will make of it.
+  // The budget is charged for the Tensor that a caller will make for each name.
   Named named =
       naming_.emplace(document_, document_.root).tensors(document_.heap.budget(), sizeof(Tensor));
   account_for_unnamed(named);
@@ -68,8 +69,8 @@ void Checkpoint::index_tensors() {
   }
 }
 
-// A file with weights never opens as empty: if no tensor has a name, those without one are listed
-// by where they lie.
+// Warns of each tensor that the naming rule skips. A file with weights never opens as empty, so if
+// no tensor has a name, the skipped tensors are instead listed under their positions.
 void Checkpoint::account_for_unnamed(Named &named) {
   const std::vector<Value> by_rule = named.values;
   find_unnamed(document_, by_rule, [&](Value tensor, const std::string &place) {
@@ -157,7 +158,7 @@ std::unique_ptr<const Checkpoint::Metadata> Checkpoint::gather_metadata() const 
   Budget budget = document_.heap.budget();
   Named named = naming_->scalars(budget, sizeof(tw_scalar));
   for (const auto &[key, value] : document_.annotations) {
-    // Each shard of a model repeats these.
+    // Each shard of a model repeats its annotations, so only the first use of a key is kept.
     if (!value.has_node() && named.names.insert(key.text()).second) named.values.push_back(value);
   }
   auto metadata = std::make_unique<Metadata>();

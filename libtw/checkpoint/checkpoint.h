@@ -12,13 +12,13 @@
 
 namespace tw {
 
-// Is told of a tensor that is left out, and why.
+// A callback that receives the name of a tensor that is left out, and the reason.
 using Skip = std::function<void(std::string_view name, const std::string &reason)>;
 
 // Thread-safe.
 class Checkpoint {
  public:
-  // Every error, here and from its tensors, starts with `name`. That includes those from `read`.
+  // `name` starts the message of every error from the checkpoint, from its tensors and from `read`.
   Checkpoint(std::string_view name, const std::function<Content(Document &)> &read, bool read_only,
              const OpenSettings &settings);
 
@@ -27,7 +27,7 @@ class Checkpoint {
   const char *format() const { return document_.format; }
   std::span<const Warning> warnings() const { return document_.warnings; }
 
-  // Throws if numeric values in the file are in none of its named tensors.
+  // Throws if the file holds numeric values that are in none of the named tensors.
   void check_whole() const;
 
   size_t count() const { return labels_->names.size(); }
@@ -36,23 +36,23 @@ class Checkpoint {
   Tensor tensor(size_t index) const;
   Tensor find(std::string_view name) const;
 
-  // The first tensor with the same elements as this one.
+  // The index of the first tensor that has the same elements as tensor `index`.
   size_t tied_to(size_t index) const;
 
-  // Throws if sparse and expanded tensors would add too much to dense copies of all tensors, one
-  // for each name. The copies are in `dtype`, or in their own for TW_DTYPE_UNKNOWN.
+  // Throws if making a dense copy for every name would exceed max_expanded_bytes because of sparse
+  // and expanded tensors. The copies are in `dtype`, or each in its own dtype for TW_DTYPE_UNKNOWN.
   void check_expansion(tw_dtype dtype) const;
 
   const NameTable &globals() const { return globals_; }
 
-  // Returns the number of checksums.
+  // Verifies every checksum in the file, and returns how many there are.
   size_t verify() const;
 
-  // Gathered at the first call, since long lists of numbers would slow every open.
+  // The metadata is gathered at the first call, since long lists of numbers would slow every open.
   std::span<const tw_scalar> metadata() const;
 
  private:
-  // The part that tensors keep alive, for their messages.
+  // The file's name and the tensors' names. Tensors keep these alive for their error messages.
   struct Labels {
     std::string file;
     NameTable names;
@@ -76,7 +76,7 @@ class Checkpoint {
   std::shared_ptr<Labels> labels_ = std::make_shared<Labels>();
   std::vector<Value> tensors_;
   NameTable globals_;
-  mutable ForkSafeLock mutex_;  // guards those below
+  mutable ForkSafeLock mutex_;  // guards the members below
   mutable std::vector<size_t> ties_;
   mutable std::unique_ptr<const Metadata> metadata_;
 };

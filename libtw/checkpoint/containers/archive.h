@@ -1,4 +1,4 @@
-// Named members, in a zip, a tar or a folder.
+// An archive of named members: a zip, a tar or a folder.
 #pragma once
 
 #include <memory>
@@ -23,12 +23,12 @@ class Archive {
 
   virtual int64_t size(size_t member) const = 0;
 
-  // It may outlast the archive.
+  // The returned Source may outlive the archive.
   virtual Source open(size_t member) const = 0;
 
   Bytes read(size_t member) const { return open(member).read(); }
 
-  // Another archive that follows this one in its file, or no bytes.
+  // Another archive that follows this one in the same file. It is empty if there is none.
   const Source &tail() const { return tail_; }
 
  protected:
@@ -36,11 +36,12 @@ class Archive {
   Source tail_;
 };
 
-// Each registers its checksums, and what it may inflate, with the document.
+// open_zip() registers the zip's checksums and the sizes of its deflated records with the document.
 std::shared_ptr<Archive> open_zip(const Source &file, Document &document);
 std::shared_ptr<Archive> open_tar(const Source &file);
 
-// The files in a folder and in its folders of storages, which is all of an unzipped checkpoint.
+// Opens an unzipped checkpoint. The members are the files in `folder` and in its subfolders of
+// storages.
 std::shared_ptr<Archive> open_unzipped(const std::string &folder, Document &document);
 
 bool is_zip(std::string_view start);

@@ -15,7 +15,8 @@ namespace {
 
 constexpr int64_t kFirstWindow = 4 << 10, kScratchBytes = 256 << 10;
 
-// A Z-file is this mark, a size that is padded to 19 or 20 characters, and a zlib stream.
+// joblib's Z-file consists of this magic string, a size that is padded to 19 or 20 characters, and
+// a zlib stream.
 constexpr std::string_view kZFileMark = "ZF0x";
 constexpr size_t kZFileHeaderBytes = 21;
 
@@ -27,13 +28,14 @@ bool is_zlib(std::string_view start) {
          std::string_view("\x01\x5e\x9c\xda").find(start[1]) != start.npos;
 }
 
-// Zero if `start` is not that of a Z-file.
+// Returns 0 if `start` is not the start of a Z-file.
 size_t z_file_header_size(std::string_view start) {
   if (!start.starts_with(kZFileMark) || start.size() <= kZFileHeaderBytes) return 0;
   return kZFileHeaderBytes + (start[kZFileHeaderBytes] == ' ');
 }
 
-// Returns the size of a file's content, which is in `out` if it is less than that size.
+// Inflates the whole file, and returns the size of its content. `out` holds the content only if
+// that size is less than `out.size`.
 int64_t inflate_members(const Source &file, bool gzip, const Bytes &out, Document &document) {
   using State = Inflater::State;
   const char *const stream = gzip ? "its gzip stream" : "its zlib stream";
@@ -112,9 +114,9 @@ Bytes decompress(const Source &given, Document &document) {
   const Bytes start = given.peek(kZFileHeaderBytes + 1);
   const Source file = given.from(static_cast<int64_t>(z_file_header_size(start.chars())));
   const bool gzip = is_gzip(start.chars());
-  // gzip's trailer has the size, but only modulo 4 GiB and only of the last member. zlib has none,
-  // but weights seldom shrink to half. Where this guess falls short, a first pass counts the bytes
-  // without keeping them, so that a bomb costs no memory.
+  // The inflated size has to be guessed. gzip's trailer has it, but only modulo 4 GiB and only for
+  // the last member. zlib stores no size, but weights seldom shrink to half. If the guess is too
+  // small, the first pass only counts the bytes, so that a decompression bomb costs no memory.
   const int64_t stated =
       gzip && file.size() >= 4
           ? Cursor(file.from(file.size() - 4).peek(4).chars(), "").read<uint32_t>()

@@ -10,7 +10,7 @@ struct z_stream_s;
 
 namespace tw {
 
-// Inflates a source from its start, which it reads a piece at a time and doesn't verify.
+// Inflates a source from its start. The source is read a piece at a time, and is not verified.
 class Inflater {
  public:
   enum class Wrapping { None, Gzip, Zlib };
@@ -19,11 +19,12 @@ class Inflater {
   Inflater(Source input, Wrapping wrapping);
   ~Inflater();
 
-  // Returns how much of `out` it filled, which is all of it while the state is Going.
+  // Returns how many bytes of `out` were filled. All of `out` is filled if the state is still
+  // Going.
   int64_t fill(const Bytes &out);
   State state() const { return state_; }
 
-  // The input after what has been inflated, and starting there on another stream.
+  // rest() is the input that has not been consumed. restart() begins a new stream at that point.
   Source rest() const;
   void restart();
 
@@ -35,13 +36,13 @@ class Inflater {
   State state_ = State::Going;
 };
 
-// False if no deflate stream of `stored` bytes is that large when it is inflated.
+// Whether a deflate stream of `stored` bytes could inflate to `size` bytes.
 bool could_inflate_to(int64_t stored, int64_t size);
 
 // Whether this is a gzip file, a zlib stream as joblib writes, or an older joblib's Z-file.
 bool is_compressed(std::string_view start);
 
-// The content of such a file, checked, within the document's limit on inflation.
+// Decompresses such a file and verifies its checksum, within the document's limit on inflation.
 Bytes decompress(const Source &file, Document &document);
 
 }  // namespace tw

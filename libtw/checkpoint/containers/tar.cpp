@@ -21,7 +21,7 @@ int64_t number_in(std::string_view text, int base) {
   return number;
 }
 
-// In octal, or for 8 GiB and more, marked and in big-endian binary.
+// A size is in octal. From 8 GiB on, it is the byte 0x80 and then a big-endian binary number.
 int64_t size_field(std::string_view field) {
   if (field[0] != '\x80') return number_in(field, 8);
   return static_cast<int64_t>(__builtin_bswap64(Cursor(field.substr(4), "").read<uint64_t>()) &
@@ -40,7 +40,8 @@ class Tar : public Archive {
  public:
   explicit Tar(const Source &file) {
     std::string extended, long_name;  // each applies to the next member
-    // A block of zeros ends it. Without that, it may have been cut between members.
+    // A block of zeros ends a tar. A file without that block may have been truncated between
+    // members.
     for (SourceCursor cursor(file, "the tar");;) {
       const std::string block(cursor.take(kBlock));
       const std::string_view header = block;

@@ -16,15 +16,16 @@ constexpr size_t kMaxComment = 0xFFFF;
 
 struct Directory {
   uint64_t count, size, offset;
-  uint64_t unclaimed = 0;  // bytes between it and its end record, and after that
+  uint64_t unclaimed = 0;  // bytes between the directory and its end record, or after that record
 };
 
 bool has_mark(const Source &file, uint64_t at, std::string_view mark) {
   return file.from(static_cast<int64_t>(at)).peek(std::ssize(mark)).chars() == mark;
 }
 
-// The directory that an end record points to, unless that record is only a likeness in some data.
-// It starts `back` bytes before the end of `tail`, which is the end of the file.
+// Returns the central directory that a candidate end record points to, or nothing if the candidate
+// is only data that looks like an end record. The candidate starts `back` bytes before the end of
+// `tail`, which holds the last bytes of the file.
 std::optional<Directory> directory_from(const Source &file, std::string_view tail, size_t back) {
   const uint64_t at = file.size() - back;
   const std::string_view before = tail.substr(0, tail.size() - back);
@@ -53,7 +54,7 @@ std::optional<Directory> directory_from(const Source &file, std::string_view tai
   return directory;
 }
 
-// Few zips end in a comment, so the first look is at the end record alone.
+// Few zips end in a comment, so the first read covers only the end record and the zip64 locator.
 std::optional<Directory> find_directory(const Source &file) {
   const auto size = static_cast<size_t>(file.size());
   size_t back = kEndSize;
@@ -68,7 +69,7 @@ std::optional<Directory> find_directory(const Source &file) {
   return std::nullopt;
 }
 
-// Sizes that didn't fit in 32 bits are in an extra field, in this order.
+// Values that don't fit in 32 bits are in the zip64 extra field, in the order of `fields`.
 void read_zip64_fields(std::string_view extra, std::initializer_list<int64_t *> fields) {
   for (Cursor cursor(extra, "a zip64 field"); cursor.rest().size() >= 4;) {
     const auto id = cursor.read<uint16_t>();
@@ -82,7 +83,7 @@ void read_zip64_fields(std::string_view extra, std::initializer_list<int64_t *> 
   }
 }
 
-// The fields that a record's own header and its directory entry share, from the flags on.
+// Reads the fields that a local header and a directory entry share, starting at the flags.
 ZipEntry read_entry(Cursor &header) {
   ZipEntry record{};
   record.flags = header.read<uint16_t>();
@@ -94,8 +95,9 @@ ZipEntry read_entry(Cursor &header) {
   return record;
 }
 
-// A writer that streams gives the sizes after the data, in a descriptor of 32-bit or 64-bit fields.
-// It is told from a likeness in the data by stating its own distance.
+// A streaming writer puts the sizes after the data, in a data descriptor with 32-bit or 64-bit
+// fields. A real descriptor is recognized by its stored size, which equals its distance from the
+// start of the data.
 bool find_descriptor(const Source &data, ZipEntry &record) {
   constexpr int64_t kSize = 16;
   SourceCursor cursor(data, "a zip descriptor");
@@ -111,7 +113,8 @@ bool find_descriptor(const Source &data, ZipEntry &record) {
   return false;
 }
 
-// Opening reads only the central directory. Each record's own header would take another read.
+// Opening reads only the central directory, since each record's local header would take another
+// read.
 class Zip : public Archive, public std::enable_shared_from_this<Zip> {
  public:
   Zip(const Source &file, Document &document) : records_area_(file) {
@@ -126,7 +129,9 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
                            "");
         if (after.seek(kLocalHeader)) {
           tail_ = after.rest();
-          document.inflate(kMaxComment);  // bounds the searches for the directories of many tails
+          // The charge bounds the time spent searching for directories when many zips are
+          // concatenated.
+          document.inflate(kMaxComment);
         } else {
           document.warn(concat(directory->unclaimed, " bytes after the zip were ignored"));
         }
@@ -170,7 +175,8 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
     const size_t expected = std::min(directory.count, directory.size / kEntrySize);
     names_.reserve(expected);
     entries_.reserve(expected);
-    // The size decides, since writers without zip64 let the count wrap around.
+    // The directory's size ends the loop, since writers without zip64 let the entry count wrap
+    // around.
     const Source area = file.slice(records_area_.size(), static_cast<int64_t>(directory.size));
     for (SourceCursor entries(area, "the zip's directory"); entries.position() < area.size();) {
       Cursor entry(entries.take(kEntrySize), "the zip's directory");
@@ -190,7 +196,7 @@ class Zip : public Archive, public std::enable_shared_from_this<Zip> {
     }
   }
 
-  // Takes the records that are whole, from the front.
+  // Recovers the complete records by scanning the local headers from the start of the file.
   void scan_headers() {
     SourceCursor cursor(records_area_, "a zip record's header");
     while (cursor.seek(kLocalHeader) && cursor.rest().size() >= int64_t{kLocalHeaderSize}) {

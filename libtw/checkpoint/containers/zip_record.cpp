@@ -52,7 +52,7 @@ Source ZipRecord::stored() const {
   return rest.slice(size, entry_.stored_size);
 }
 
-// Of a range of a record that is not deflated, after bytes whose checksum is `before`.
+// Continues the checksum `before` over a range of a record that is not deflated.
 uint32_t ZipRecord::crc_of(int64_t begin, int64_t end, uint32_t before) const {
   if (begin == end) return before;
   const Source range = stored().slice(begin, end - begin);
@@ -67,8 +67,8 @@ void ZipRecord::check_crc(uint32_t found) const {
   verified_ = true;
 }
 
-// Inflates and verifies the whole record. The range goes `into` memory if that is given, and else
-// to `sink`.
+// Inflates and verifies the whole record. The requested range is written to `into` if that is not
+// null, and is otherwise passed to `sink`.
 void ZipRecord::inflate(int64_t offset, int64_t size, const Sink &sink, const Bytes *into) const {
   Inflater inflater(stored(), Inflater::Wrapping::None);
   uint32_t crc = 0;
@@ -111,7 +111,8 @@ void ZipRecord::verify() const {
 void ZipRecord::verify_again() const {
   if (is_deflated()) return inflate(0, 0, nullptr, nullptr);
   stored();
-  // Tensors may have been written to in memory, but only after their record passed.
+  // Tensors may have modified a record in memory, but only after it was verified, so it is not
+  // checked again.
   if (access() == Access::Memory) return verify();
   if (entry_.crc != 0) check_crc(crc_of(0, entry_.size, 0));
 }

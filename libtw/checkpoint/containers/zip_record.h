@@ -17,7 +17,8 @@ struct ZipEntry {
 
 class ZipRecord : public Medium {
  public:
-  // `records` is the part of the zip before its directory. It and `name` must outlive the record.
+  // `records` is the part of the zip before its directory. `records` and `name` must outlive this
+  // object.
   void describe(const Source &records, std::string_view name, const ZipEntry &entry);
 
   Access access() const override;
@@ -27,7 +28,7 @@ class ZipRecord : public Medium {
   Bytes read(int64_t offset, int64_t size) const override;
   void stream(int64_t offset, int64_t size, const Sink &sink) const override;
 
-  // As verify(), but a record in a file is read again even if it has passed before.
+  // Like verify(), but a record in a file is read again even if it has been verified before.
   void verify_again() const;
 
  private:
@@ -41,7 +42,7 @@ class ZipRecord : public Medium {
   const Source *records_ = nullptr;
   std::string_view name_;
   ZipEntry entry_{};
-  mutable std::atomic<int32_t> header_size_ = 0;  // 0 until the record's own header has been read
+  mutable std::atomic<int32_t> header_size_ = 0;  // 0 until the local header has been read
   mutable std::atomic<bool> verified_ = false;
 };
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxWarnings = 100;
-// A small file may be mostly zeros.
+// This much inflation is always allowed, since a small file may inflate to mostly zeros.
 constexpr int64_t kFreeInflation = 512 << 20, kFreeDeferredInflation = int64_t{2} << 30;
 
 int64_t allowed_inflation(int64_t input_bytes, const Limits &limits, int64_t free) {
@@ -101,7 +101,8 @@ Source Document::open_file(const std::string &path, os::File::Role role) {
   const bool map =
       reading_ == Mapped && (role == os::File::Role::Whole || file->size() >= kSmallestMappedPart);
   Source source = file->is_pipe() ? Source(file->drain(progress_)) : Source::of_file(file, map);
-  // Memory does as well as a descriptor to keep a small file readable after it is unlinked.
+  // A small file without a descriptor is read into memory, so that it stays readable after it is
+  // unlinked.
   const bool is_kept_in_memory = role == os::File::Role::Whole && !file->has_descriptor() &&
                                  source.access() == Access::Random && source.size() <= kLargestKept;
   if (reading_ == AtOpen || is_kept_in_memory) source = Source(source.read());

@@ -20,30 +20,33 @@ using pickle::Values;
 
 struct Pieces;
 
-// A tensor in the graph, where a Kind::Foreign value holds its number. Unlike a Tensor, it doesn't
-// keep its storage's memory alive.
+// A tensor in the graph. A Kind::Foreign value refers to a leaf by its number. Unlike a Tensor, a
+// Leaf doesn't keep its storage's memory alive.
 struct Leaf {
   View layout;
   std::shared_ptr<Storage> storage;
-  int64_t offset = 0;                 // in bytes
-  std::string problem{};              // why it can't be read, if it can't
-  bool is_storage = false;            // a whole storage, over which other tensors may be laid
-  bool computed_from_others = false;  // no further leaf is, so that loading recurses only once
-  bool is_embedded = false;           // inside bytes, and so named but no part of the saved value
-  uint8_t flags = 0;                  // TW_TENSOR_* bits
-  // For a tensor that was not saved dense, as TW_TREE_PARTS describes them. A storage of quantized
-  // numbers has their dtype's name as its form.
+  int64_t offset = 0;       // in bytes
+  std::string problem{};    // why the tensor can't be read, or empty if it can
+  bool is_storage = false;  // a whole storage, of which other tensors may be views
+  // A computed leaf is never the input of another computed leaf, so loading recurses only once.
+  bool computed_from_others = false;
+  // An embedded tensor lies inside a bytes value. It has a name, but is not part of the saved
+  // value.
+  bool is_embedded = false;
+  uint8_t flags = 0;  // TW_TENSOR_* bits
+  // The form and the parts of a tensor that was not saved dense, as TW_TREE_PARTS describes them.
+  // For a storage of quantized numbers, `form` is the name of the quantized dtype.
   const char *form = nullptr;
   Value parts{};
-  // For a rank's slice of a distributed tensor, what is there of it.
+  // For an incomplete distributed tensor, such as one rank's slice: the pieces that were found.
   std::shared_ptr<const Pieces> pieces{};
-  Value attributes{};  // a dict, if Python had set any on the tensor
-  Value wrapper{};     // as TW_TREE_WRAPPERS describes it, if the values lie in the attributes
+  Value attributes{};  // a dict of the tensor's Python attributes, if it has any
+  Value wrapper{};     // for a wrapper subclass, the object that TW_TREE_WRAPPERS describes
   int64_t computed_implied = 0;  // for a computed tensor: see implied_elements()
 
   Tensor tensor() const { return {layout, storage, offset}; }
 
-  // A tensor that is listed, and raises when it is read.
+  // Makes a tensor that is listed, but raises `problem` when it is read.
   static Leaf unreadable(tw_dtype dtype, const Dims &shape, std::string problem,
                          tw_status status = TW_ERR_UNSUPPORTED);
 
@@ -65,7 +68,7 @@ struct OpenSettings {
   Reading reading = Reading::OnUse;
   bool salvage = false;
   bool allow_empty = false;
-  // While the file is being opened, this is told how much has come through a pipe.
+  // Receives the number of bytes read so far, while a pipe is being opened.
   std::function<void(int64_t)> progress{};
 };
 
@@ -85,19 +88,21 @@ class Document {
   // Sets is_embedded in the leaves from number `first` on.
   void mark_embedded(size_t first);
 
-  // Null if the value is no tensor. Leaves never move.
+  // Returns null if `value` is not a tensor. A leaf's address never changes.
   const Leaf *leaf(Value value) const {
     if (!value.is(Kind::Foreign)) return nullptr;
     const auto number = static_cast<size_t>(value.integer());
     return &leaves_[number / kLeavesPerBlock][number % kLeavesPerBlock];
   }
 
-  // A tensor `offset` elements into `storage`, from byte `start` on, after checking that it lies in
-  // the `size` bytes from there.
+  // Makes a tensor with `layout` in the `size` bytes of `storage` that begin at byte `start`. The
+  // tensor begins `offset` elements into that range. Throws unless the tensor lies within the
+  // range.
   Leaf strided(View layout, int64_t offset, std::shared_ptr<Storage> storage, int64_t start,
                int64_t size) const;
 
-  // A tensor that raises when read, if its elements exceed `stored_bytes` by more than the limit.
+  // Returns an unreadable tensor if `layout` needs over max_expanded_bytes more than
+  // `stored_bytes`.
   std::optional<Leaf> past_expansion_limit(const View &layout, int64_t stored_bytes) const;
 
   // Opens a file as the settings ask, and notes its size.
@@ -108,31 +113,35 @@ class Document {
     if (limits.index_grows) heap.budget().allow_for_input(size);
   }
 
-  // How much more may be inflated while the file is being opened, and spending from that.
+  // inflation_room() is how many more bytes may be inflated while the file is being opened.
+  // inflate() charges `size` bytes to that allowance, and throws if they don't fit.
   int64_t inflation_room() const;
   void inflate(int64_t size);
-  // Spends for a zip's record, which may wait until a tensor is read, and so has a higher limit.
+  // Charges for a deflated zip record. Such a record may not be inflated until a tensor is read, so
+  // it has a separate, higher allowance.
   void inflate_later(int64_t size);
-  // `source`, which is inflated into memory if it is compressed.
+  // Returns `source`, after inflating it into memory if it is compressed.
   Source with_random_access(const Source &source);
 
-  // Runs `read` on a document of its own, and charges what that cost to this one's inflation.
+  // Runs `read` on a scratch document, and charges its memory and its inflation to this document's
+  // inflation allowance.
   void try_apart(const std::function<void(Document &)> &read);
 
-  // Keeps a part of a pickle that the root doesn't lead to, so that its tensors are accounted for.
+  // Keeps a part of a pickle that is unreachable from the root, so that its tensors can be
+  // reported.
   void set_aside(Value value) {
     if (value.has_node() || value.is(Kind::Foreign)) heap.append(asides, value);
   }
 
-  // A repeated warning is left out, and so are those past a hundred of one kind.
+  // Adds a warning, unless it repeats an earlier one or its kind already has a hundred.
   void warn(std::string warning, int32_t kind = TW_WARNING_REMARK);
 
-  // A warning that numeric values in the file are left out.
+  // Adds a warning that numeric values in the file are left out.
   void report_loss(std::string warning) { warn(std::move(warning), TW_WARNING_LOSS); }
-  // Null if there is none.
+  // Returns null if no warning is a loss.
   const Warning *first_loss() const;
 
-  // Call before using values other than tensors, which may lie in unverified_pickles.
+  // Verifies `unverified_pickles`. Call it before using any value other than a tensor.
   void verify_pickles() const;
 
   const Limits limits;
@@ -141,21 +150,23 @@ class Document {
   Value root;
   pickle::Array asides;
   const char *format = "";
-  // Metadata that is no part of the value, such as a safetensors header's: keys and strings.
+  // Metadata that is not part of the saved value, such as a safetensors header's, as pairs of
+  // strings.
   std::vector<std::pair<Value, Value>> annotations;
   std::vector<Warning> warnings;
-  // Each checks one container's checksums, and returns how many there were.
+  // Each function verifies one container's checksums, and returns how many there were.
   std::vector<std::function<size_t()>> verifiers;
-  // Pickles that are mostly arrays, whose checksums wait until something in them is used.
+  // Pickles that consist mostly of arrays. Their checksums are verified when their content is used.
   std::vector<Source> unverified_pickles;
-  // Whether a pickle had bytes that open_embedded_files() has yet to look into.
+  // Whether a pickle had bytes values that open_embedded_files() has yet to search.
   bool has_bytes = false;
-  // Only in a document that is searched for tensors: the parts that its formats left unread.
+  // This is set only in the scratch document of survey(). It lists the parts that the format
+  // readers left unread, which survey() searches next.
   std::optional<std::vector<Source>> parts_to_search;
-  int nesting = 0;  // of files within files, and of calls within calls
+  int nesting = 0;  // the current depth of files within files, and of calls within calls
 
  private:
-  // A deque would make an allocation for every two.
+  // Leaves are stored in blocks, since a deque would make an allocation for every two leaves.
   static constexpr size_t kLeavesPerBlock = 64;
   std::vector<std::vector<Leaf>> leaves_;
   const OpenSettings::Reading reading_;
@@ -164,7 +175,8 @@ class Document {
   int64_t input_bytes_ = 0, inflated_bytes_ = 0, deferred_bytes_ = 0;
 };
 
-// Counts one level of what is read by recursion. Real files are a handful deep.
+// Counts `weight` levels of recursion for its lifetime, and throws past a fixed limit. Real files
+// are only a few levels deep.
 class Nested {
  public:
   explicit Nested(Document &document, int weight = 1);

@@ -93,7 +93,7 @@ class Parser {
     return *result;
   }
 
-  // After the opening quote.
+  // Parses a string whose opening quote has been consumed.
   Value string() {
     unescaped_.clear();
     for (;;) {

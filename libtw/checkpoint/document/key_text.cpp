@@ -153,8 +153,8 @@ std::string_view current_module_name(std::string_view module) {
 }
 
 std::string qualified_name(const pickle::Global &global) {
-  const bool is_numpy =
-      global.module.starts_with("numpy");  // torch.load knows these by their old names
+  // torch.load knows NumPy's modules by their old names, so those names are kept.
+  const bool is_numpy = global.module.starts_with("numpy");
   return utf8_or_latin1(
       concat(is_numpy ? global.module : current_module_name(global.module), ".", global.name));
 }

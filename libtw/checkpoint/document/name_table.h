@@ -1,4 +1,4 @@
-// Distinct names, numbered in the order that they came.
+// A set of distinct names, numbered in the order of insertion.
 #pragma once
 
 #include <cstdint>
@@ -10,18 +10,18 @@
 
 namespace tw {
 
-// Makes no allocation for each name, which would take longer than all else in opening a file.
+// All names share one buffer, since an allocation for each would dominate the time to open a file.
 class NameTable {
  public:
   size_t size() const { return ends_.size(); }
   void reserve(size_t count);
 
-  // Followed by a NUL, and valid until the next insertion.
+  // The returned text is followed by a NUL, and is valid until the next insertion.
   std::string_view operator[](size_t index) const;
 
   std::optional<size_t> find(std::string_view name) const;
 
-  // The name's number, and whether it is new.
+  // Returns the name's number, and whether the name is new.
   std::pair<size_t, bool> insert(std::string_view name);
 
   // Adds `name`, or if that is taken, the first free one of `name#2`, `name#3`, ...
@@ -38,7 +38,7 @@ class NameTable {
   std::string text_;
   std::vector<size_t> ends_;
   std::vector<uint32_t> uses_;
-  std::vector<Slot> slots_;  // a power of two, at most half full
+  std::vector<Slot> slots_;  // an open-addressing table: a power of two in size, at most half full
 };
 
 }  // namespace tw

@@ -21,7 +21,7 @@ std::optional<Values> mapping_of(Value value) {
 }
 
 Value lookup(Value value, std::string_view key) {
-  // So that many records which share a huge dict can't take long.
+  // The search is bounded, so that many records which share a huge dict can't take long.
   constexpr size_t kMaxSearched = 256;
   value = meaning(value);
   if (value.is(Kind::Object) && value.object().role != Role::Mapping) value = value.object().state;

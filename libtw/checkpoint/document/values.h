@@ -1,5 +1,5 @@
-// Reading plain values of an expected shape. Each function gives nothing for a value of another
-// shape, and looks through records that have been interpreted.
+// Accessors for plain values of an expected structure. Each function returns nothing for a value of
+// another structure, and replaces an interpreted record by its meaning().
 #pragma once
 
 #include <optional>

@@ -17,7 +17,7 @@ bool is_partition_name(std::string_view name) {
   return name.find("zero_pp_rank_") != name.npos && name.ends_with("_states.pt");
 }
 
-// `subfolder` is the way from the folder that was opened to `tag`.
+// `subfolder` is the path of `tag` relative to the folder that was opened.
 void refuse_if_partitioned(const Folder &tag, std::string_view subfolder) {
   if (tag.where(is_partition_name).empty()) return;
   // Stages 1 and 2 partition only the optimizer's state, with its float32 copy of the weights.
@@ -30,7 +30,8 @@ void refuse_if_partitioned(const Folder &tag, std::string_view subfolder) {
                  : "");
 }
 
-// The shapes of the parameters by name. They are in a dict, or in a list of one for each group.
+// Returns the shapes of the parameters by name. DeepSpeed stores the shapes in a dict, or in a list
+// with a dict for each parameter group.
 std::map<std::string_view, Dims> parameter_shapes(Value root, Budget &budget) {
   std::map<std::string_view, Dims> shapes;
   for (const char *key : {"param_shapes", "frozen_param_shapes"}) {
@@ -66,8 +67,8 @@ void mark_zero_placeholders(Value root, Document &document) {
       module.is(Kind::Dict) ? module.node().items : module.object().entries;
   const std::map<std::string_view, Dims> shapes = parameter_shapes(root, document.heap.budget());
 
-  // A placeholder is empty, or in old releases has one element. Those of tied parameters have no
-  // shape on record, and so look like buffers that are really empty.
+  // A placeholder is empty, or in old releases has one element. The placeholders of tied parameters
+  // have no recorded shape, and so look like buffers that are really empty.
   std::vector<std::pair<Value *, Dims>> placeholders;
   bool is_stage_3 = false;
   for (size_t i = 0; i < entries.size; i += 2) {

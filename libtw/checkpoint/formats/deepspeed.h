@@ -1,5 +1,5 @@
-// DeepSpeed's ZeRO, which cuts one flat copy of all parameters among its ranks. libtw doesn't put
-// that together, and only makes sure that no part of it passes for the model.
+// DeepSpeed's ZeRO, which partitions one flat copy of all parameters among its ranks. libtw doesn't
+// reassemble that copy. It only makes sure that no partition is mistaken for the model.
 #pragma once
 
 #include "checkpoint/document/document.h"
@@ -10,7 +10,7 @@ namespace tw {
 // Throws if the folder holds the ranks' files, or holds only a subfolder that does.
 void refuse_zero_folder(const Folder &folder);
 
-// If `root` is what stage 3 saves as a model's state, its placeholders raise when they are read.
+// If `root` is a model's state as ZeRO stage 3 saves it, makes its placeholder tensors unreadable.
 void mark_zero_placeholders(Value root, Document &document);
 
 }  // namespace tw

@@ -72,7 +72,8 @@ class Nest {
 
   Document &document_;
   const Value root_;
-  std::map<std::pair<uint32_t, std::string>, Value> children_;  // absent for a value that was put
+  // Maps a parent's id and a key to the child container. A final value has an absent entry.
+  std::map<std::pair<uint32_t, std::string>, Value> children_;
 };
 
 // The files that hold the chunks.
@@ -81,7 +82,7 @@ class ChunkFiles {
   ChunkFiles(const std::string &folder, Document &document)
       : folder_(folder), document_(document) {}
 
-  // The value of `name` that `place` describes, or nothing if it is compressed.
+  // Reads the chunk of `name` that `place` locates. Returns an absent value if it is compressed.
   Value content_at(Value place, std::string_view name, const Dims &offsets) {
     const Value path = lookup(place, "relative_path"), offset = lookup(place, "offset"),
                 length = lookup(place, "length");
@@ -114,7 +115,8 @@ class ChunkFiles {
   struct File {
     Source source;
     int64_t described_size = 0;
-    // Safetensors follows the values that are no tensors, and every chunk in it gives its offset.
+    // In a chunk file, the safetensors data follows the values that are not tensors. The metadata
+    // gives the start of that data as the offset of every chunk in it.
     int64_t safetensors_offset = -1;
     std::map<std::string_view, std::pair<Value, Dims>> tensors{};
   };
@@ -146,7 +148,7 @@ class ChunkFiles {
 };
 
 tw_dtype dtype_in(Value description) {
-  // The state of its properties is a tuple that starts with the dtype.
+  // The pickled state of `properties` is a tuple that starts with the dtype.
   const Value properties = lookup(description, "properties");
   const Values fields = properties.is(Kind::Object)
                             ? sequence_of(properties.object().state).value_or(Values())
@@ -177,7 +179,8 @@ class Reader {
     return values;
   }
 
-  // Reads either .metadata or the files of all ranks, and returns such a dict without slices.
+  // Reads either .metadata or the metadata files of all ranks. Returns a dict like read()'s, in
+  // which every tensor is complete.
   Value read_all(const Names &names) {
     std::vector<Value> ranks;
     for (const std::string &name : names)
@@ -185,7 +188,7 @@ class Reader {
     return names[0] == kShared ? whole(ranks[0]) : merge_ranks(ranks, document_);
   }
 
-  // Returns `values` after checking that none is a slice.
+  // Returns `values` after checking that none of its tensors is only a slice.
   Value whole(Value values) const {
     const Values entries = *mapping_of(values);
     for (size_t i = 0; i < entries.size(); i += 2) {
@@ -196,7 +199,7 @@ class Reader {
     return values;
   }
 
-  // Puts the values of such a dict back where they were in the state dict.
+  // Restores the state dict's nesting, given a dict from flat names to values.
   Value nested(Value values) {
     Nest nest(document_);
     const Values entries = *mapping_of(values);
@@ -209,13 +212,13 @@ class Reader {
 
   bool files_end_with_their_chunks() const { return files_.end_with_their_chunks(); }
 
-  // From here on, adds a line to `lines` for each chunk: what it is, and where it lies.
+  // Makes later reads add a line to `lines` for each chunk, giving its identity and its location.
   void describe_chunks(std::set<std::string> &lines) { lines_ = &lines; }
 
  private:
   struct Chunk {
     Dims offsets;
-    Value content;  // absent if it is compressed
+    Value content;  // absent if the chunk is compressed
   };
 
   struct Entry {
@@ -313,7 +316,8 @@ void check_ranks(const Folder &folder, const Names &metadata, Document &document
   std::vector<int64_t> ranks;
   for (const std::string &name : metadata) ranks.push_back(*rank_of_metadata(name));
   check_consecutive(ranks, 0);
-  if (folder.has(kShared)) return;  // other ranks' chunks are those of that earlier save
+  // Beside a stale .metadata, the chunks of further ranks belong to that earlier save.
+  if (folder.has(kShared)) return;
   for (const std::string &name : folder.where(is_chunk_file_name)) {
     const std::optional<Numbered> rank = number_at(name, 2);
     if (!rank || rank->number < std::ssize(ranks)) continue;
@@ -324,7 +328,8 @@ void check_ranks(const Folder &folder, const Names &metadata, Document &document
   }
 }
 
-// A line for each chunk that these metadata files describe, if the folder holds just those chunks.
+// Returns a line for each chunk that the `metadata` files describe, or nothing unless the chunk
+// files hold exactly those chunks.
 std::optional<std::set<std::string>> chunks_if_current(const Folder &folder, const Names &metadata,
                                                        const Limits &limits) {
   Document trial({.limits = limits});
@@ -342,7 +347,7 @@ std::optional<std::set<std::string>> chunks_if_current(const Folder &folder, con
 }
 
 // Saves with and without collectives write the same chunk files, and neither removes the other's
-// metadata. The chunks tell which came last, as the times of files don't once they are copied.
+// metadata. The chunks show which save came last. Timestamps would not, once the files are copied.
 Names current_metadata(const Folder &folder, const Limits &limits) {
   const Names shared{std::string(kShared)}, own = metadata_of_ranks(folder);
   if (own.empty() || !folder.has(kShared)) return own.empty() ? shared : own;

@@ -9,10 +9,11 @@ namespace tw {
 bool is_chunk_file_name(std::string_view name);
 bool is_metadata_name(std::string_view name);
 
-// The folder has files with both kinds of name.
+// `folder` must hold both chunk files and metadata files.
 Value read_distributed(const Folder &folder, Document &document);
 
-// What one metadata file describes. In that of a single rank, a slice raises when it is read.
+// Reads the values that one metadata file describes. In a single rank's metadata, a tensor that is
+// only a slice raises when it is read.
 Value read_metadata_file(const Source &file, const std::string &folder, std::string_view name,
                          Document &document);
 

@@ -18,12 +18,12 @@ namespace {
 
 constexpr std::string_view kPlaces = "DCP_SHARDING_INFO", kRankPrefix = "shard-";
 
-// Moves the torch.saves that `file` starts with into `values`, and returns whether safetensors
-// follows them.
+// Moves the torch.save zips at the start of `file` into `values`, and returns whether safetensors
+// data follows them.
 bool skip_values(Source &file, std::vector<Source> &values) {
   constexpr int64_t kMostValueBytes = 16 << 20;
   constexpr std::string_view kZipEnd = "PK\5\6";
-  constexpr size_t kZipEndBytes = 22;  // torch writes no comment after them
+  constexpr size_t kZipEndBytes = 22;  // torch writes no comment after a zip's end record
   const Bytes start = file.peek(kSniffedBytes);
   if (is_safetensors(start.chars())) return true;
   if (!is_zip(start.chars())) return false;
@@ -67,7 +67,8 @@ std::vector<Dims> offsets_of(const SafetensorsFile &file, Document &document) {
   return offsets;
 }
 
-// The places are no metadata: a file that was converted with them would seem to hold slices.
+// Adds the file's metadata to the document, except DCP_SHARDING_INFO. A converted file that kept
+// that entry would seem to hold slices.
 void take_notes(const PlacedSafetensors &file, Document &document) {
   for (size_t i = 0; i < file.notes.size(); i += 2) {
     if (!file.notes[i].is_text(kPlaces))
@@ -79,8 +80,8 @@ void take_notes(const PlacedSafetensors &file, Document &document) {
   }
 }
 
-// Each rank writes the same numbered parts, apart from those for which it has no tensor. So a part
-// that is absent may be a loss, but is no certain one.
+// Each rank writes the same numbered parts, except those for which it has no tensor. So an absent
+// part may be a loss, but need not be.
 void check_names(const Names &names, Document &document) {
   const int64_t count = shard_name(names[0])->count;
   std::map<int64_t, std::set<int64_t>> parts;  // by rank
@@ -132,14 +133,14 @@ Value read_alone(const PlacedSafetensors &file, Holds holds, Document &document)
   const bool shows_slices = std::ranges::any_of(
       file.offsets, [](const Dims &offsets) { return offsets != Dims::filled(offsets.size(), 0); });
   if (!shows_slices && holds == Holds::WholeTensors) return file.tensors;
-  // The first rank's file looks the same as that of a save by one process.
+  // The first rank's file looks the same as a complete file that a single process saved.
   const std::string problem =
       concat(kOnlyASlice,
              !shows_slices && holds == Holds::Unknown
                  ? ", or if one process saved it whole, open it under the name model.safetensors"
                  : "");
 
-  // A tensor at offset zero may be the first slice of its own.
+  // Even a tensor at offset zero may be the first slice of a larger one.
   const Value root = document.heap.container(Kind::Dict);
   const Values entries = *mapping_of(file.tensors);
   for (size_t i = 0; i < entries.size(); i += 2) {
@@ -184,7 +185,8 @@ Value read_distributed_safetensors(const Folder &folder, Document &document) {
   const Value root = document.heap.container(Kind::Dict);
   for (size_t i = 0; i < tensors.size(); ++i) {
     Assembly assembly = put_together(std::move(tensors[i]), document);
-    // A stale rank may also hold tensors of its own, with which nothing can be compared.
+    // A stale rank's file may also hold tensors that no other rank has, and that can't be checked
+    // against anything. So any overlap between ranks is an error.
     if (assembly.stray_rank) {
       fail_two_saves(concat("shard ", *assembly.stray_rank + 1, " has a slice of ", quote(names[i]),
                             " that overlaps those of other ranks"));

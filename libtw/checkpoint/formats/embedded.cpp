@@ -1,5 +1,6 @@
-// Checkpoints that a pickle holds as bytes, as skorch's does. Each such value is replaced by a
-// record that has both the bytes, for the tree, and what they hold, for the names.
+// Checkpoints that a pickle holds as bytes, as skorch's pickles do. Each such value is replaced by
+// a record that has both the bytes, for loading the whole value, and their decoded content, for
+// naming the tensors.
 #include <unordered_map>
 #include <vector>
 
@@ -15,7 +16,7 @@ namespace {
 
 using pickle::Object;
 
-// The bytes that `value` is, or that it holds if it is a BytesIO. Nothing for any other value.
+// Returns `value` if it is bytes, its content if it is a BytesIO, and otherwise an absent value.
 Value bytes_in(Value value) {
   if (!value.is(Kind::Object)) return value.is_bytes() ? value : Value();
   const Object &object = value.object();
@@ -44,8 +45,8 @@ bool may_be_a_file(Value bytes) {
   return start && starts_a_file(start->chars());
 }
 
-// Visits each container once. The bytes of arrays and storages are never met, since the walk goes
-// by what records stand for.
+// Visits each container once. The raw bytes of arrays and storages are never visited, since the
+// search replaces each record by its meaning().
 class Finder {
  public:
   explicit Finder(Document &document) : document_(document) {}
@@ -88,7 +89,7 @@ class Finder {
     return made;
   }
 
-  // Nothing unless the bytes hold tensors.
+  // Returns the checkpoint inside `bytes`, or an absent value unless the bytes hold tensors.
   Value content_of(Value bytes) {
     if (static_cast<int64_t>(bytes.text_size()) < pickle::kSmallestFile) return {};
     if (!bytes.long_text() && !may_be_a_file(bytes)) return {};

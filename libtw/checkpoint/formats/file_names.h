@@ -18,7 +18,7 @@ struct Folder {
   bool has(std::string_view name) const;
   Names where(bool (*wanted)(std::string_view name)) const;
 
-  // Nothing if `name` is no folder, or can't be listed.
+  // Returns nothing if `name` is not a folder, or can't be listed.
   std::optional<Folder> subfolder(std::string_view name) const;
 
   std::string path;
@@ -27,16 +27,18 @@ struct Folder {
 
 // Whether the extension is one that checkpoints have.
 bool is_checkpoint_name(std::string_view name);
-// The same, or a name that files of other kinds have too, such as "scaler.pkl".
+// Like is_checkpoint_name(), but also accepts extensions that other kinds of file share, as in
+// "scaler.pkl".
 bool may_be_checkpoint_name(std::string_view name);
 
-// As in "model.safetensors.index.json" and "model.safetensors.index.fp16.json".
+// Whether `name` is that of a sharded model's index, such as "model.safetensors.index.json" or
+// "model.safetensors.index.fp16.json".
 bool is_index_name(std::string_view name);
 
-// Whether a trainer keeps its own state under this name, and no weights.
+// Whether trainers use this name for their own state, such as the optimizer's, and not for weights.
 bool is_trainer_state_name(std::string_view name);
 
-// A name, cut around a number in it.
+// A name, split around a number in it.
 struct Numbered {
   std::string_view before;
   int64_t number;
@@ -46,7 +48,7 @@ struct Numbered {
 // The number that starts at `position`, if one does.
 std::optional<Numbered> number_at(std::string_view name, size_t position);
 
-// The number between `before` and `after`, if the name is nothing but those three.
+// Returns the number in `name`, if `name` is exactly `before`, a number and `after`.
 std::optional<int64_t> number_between(std::string_view name, std::string_view before,
                                       std::string_view after);
 

@@ -15,7 +15,7 @@
 namespace tw {
 namespace {
 
-// A path as its folder, which ends in '/', and its name.
+// Splits a path into its folder, which ends in '/', and its file name.
 std::pair<std::string, std::string> split(const std::string &path) {
   const size_t name_start = path.rfind('/') + 1;
   return {name_start == 0 ? "./" : path.substr(0, name_start), path.substr(name_start)};
@@ -34,8 +34,9 @@ Content read_unzipped(const std::string &folder, Document &document) {
   return {"torch-unzipped", read_torch_archive(*archive, *pickle, document)};
 }
 
-// `index` is the file that the document opened last. A writer commits a model by replacing the
-// index, so the shards are of one model if the index is still in its place once they are open.
+// `index` must be the file that the document opened last. A writer commits a model by replacing the
+// index. So the shards belong to one model if the index has not been replaced once they are all
+// open.
 Value read_unless_replaced(const Source &index, const std::string &folder, Document &document) {
   const std::shared_ptr<const os::File> file = document.files().back();
   const auto check = [&] {
@@ -47,14 +48,14 @@ Value read_unless_replaced(const Source &index, const std::string &folder, Docum
   try {
     root = read_sharded(index, folder, document);
   } catch (const Error &) {
-    check();  // the better explanation of a missing shard
+    check();  // a replaced model is the better explanation of a missing shard
     throw;
   }
   check();
   return root;
 }
 
-// `file` is the one that the document opened last.
+// `file` must be the file that the document opened last.
 Content read_file(const std::string &path, const Source &file, Document &document) {
   const auto [folder, name] = split(path);
   if (name == "data.pkl" && os::file_info(folder + "data/")) return read_unzipped(folder, document);
@@ -96,7 +97,8 @@ std::optional<std::string> only_index(const Folder &folder) {
   return only_one(safetensors.empty() ? folder.where(is_index_name) : safetensors);
 }
 
-// With consolidation, the ranks write into a subfolder, and the index comes last.
+// A save with consolidation has the ranks write into the subfolder "sharded", and writes the index
+// last.
 std::optional<Content> read_rank_safetensors(const Folder &folder, Document &document) {
   const auto read = [&](const Folder &holder) -> std::optional<Content> {
     const Names names = holder.where(is_rank_safetensors_name);
@@ -110,8 +112,8 @@ std::optional<Content> read_rank_safetensors(const Folder &folder, Document &doc
   return inner ? read(*inner) : std::nullopt;
 }
 
-// While a save changes between "a.pt" and shards, "a-00001-of-00002.pt" or
-// "a-tw1-00001-of-00002.pt" may lie beside that file with no index.
+// Whether `name` is a shard of an unfinished save. While a save switches a model between "a.pt" and
+// shards, "a-00001-of-00002.pt" or "a-tw1-00001-of-00002.pt" may lie beside "a.pt" with no index.
 bool is_left_over(std::string_view name, const Folder &folder) {
   const std::optional<ShardName> shard = shard_name(name);
   if (!shard || !shard->before.ends_with('-')) return false;
@@ -121,7 +123,7 @@ bool is_left_over(std::string_view name, const Folder &folder) {
          folder.has(concat(stem.substr(0, stem.rfind("-tw")), extension));
 }
 
-// One shard alone would pass for the whole model.
+// Refuses shards without an index, since one shard alone would be mistaken for the whole model.
 void refuse_shards(const Names &names) {
   for (const std::string &name : names) {
     const std::optional<ShardName> shard = shard_name(name);
@@ -192,7 +194,7 @@ Source open_indexed_file(const std::string &folder, std::string_view name, Docum
 }
 
 Content read_path(const std::string &path, Document &document) {
-  // Asking first would cost every file another walk of its path.
+  // The path is opened as a file first, since checking for a folder would resolve every path twice.
   Source file;
   try {
     file = document.open_file(path, os::File::Role::Whole);

@@ -1,4 +1,4 @@
-// What people give a checkpoint reader by mistake.
+// Recognizes the files that people give a checkpoint reader by mistake.
 #include <algorithm>
 #include <array>
 
@@ -32,7 +32,7 @@ constexpr Signature kModels[] = {
      "checkpoint that they were exported from"},
 };
 
-// joblib writes each of these, and its pickle is what unpacking gives.
+// joblib can compress a pickle with each of these methods.
 constexpr Signature kCompressors[] = {
     {0, "BZh", "bzip2 (bz2)"},
     {0, "\xfd\x37zXZ", "xz"},
@@ -57,15 +57,16 @@ const char *match(std::span<const Signature> signatures, std::string_view start)
   return nullptr;
 }
 
-// Lua Torch starts with the type of its value, 3 for a table or 4 for an object, and the value's
-// number, 1. Those are 32-bit integers, or lines in its ASCII mode.
+// A Lua Torch file starts with the type of its value, 3 for a table or 4 for an object, and then
+// the value's number, which is 1. Each is a 32-bit integer, or a line of text in ASCII mode.
 bool is_lua_torch(std::string_view start) {
   return std::ranges::any_of(
       std::array{"\3\0\0\0\1\0\0\0"sv, "\4\0\0\0\1\0\0\0"sv, "3\n1\n"sv, "4\n1\n"sv},
       [&](std::string_view mark) { return start.starts_with(mark); });
 }
 
-// A ModelProto starts with ir_version, field 1, and goes on with another of its fields.
+// An ONNX ModelProto starts with field 1, ir_version, which is followed by the tag of another
+// field.
 bool is_onnx(std::string_view start) {
   return start.size() > 3 && start[0] == 0x08 && start[1] >= 1 && start[1] < 32 &&
          "\x12\x1a\x22\x28\x32\x3a\x42"sv.find(start[2]) != start.npos;

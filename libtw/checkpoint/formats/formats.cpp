@@ -12,7 +12,7 @@
 namespace tw {
 namespace {
 
-// An ordinary archive. If it holds several checkpoints, each goes under the name of its file.
+// Reads an ordinary zip or tar. If it holds several checkpoints, each is keyed by its file name.
 Content read_packed_files(const Archive &archive, Document &document) {
   std::vector<size_t> found, doubtful;
   for (size_t member = 0; member < archive.count(); ++member) {
@@ -27,7 +27,8 @@ Content read_packed_files(const Archive &archive, Document &document) {
       doubtful.push_back(member);
     }
   }
-  // These may be anything, and so are read only for want of others.
+  // Pickles, tars and compressed files may hold anything, so they are read only if no member is
+  // certainly a checkpoint.
   if (found.empty()) found = std::move(doubtful);
   if (found.empty()) {
     fail(TW_ERR_FORMAT, "this is an archive with no checkpoint in it: it has no data.pkl",
@@ -73,7 +74,8 @@ Content read_bytes(const Source &given, Document &document) {
   file.verify();
   const Bytes front = file.peek(kSniffedBytes);
   const std::string_view start = front.chars();
-  // safetensors comes first, since it starts with a size, which may look like any other mark.
+  // safetensors is tested first, since it starts with a size that could equal any other format's
+  // magic number.
   if (is_safetensors(start)) return {"safetensors", read_safetensors(file, document)};
   if (is_zip(start)) return read_archive(*open_zip(file, document), document);
   if (is_torch_legacy(start)) return {"torch-legacy", read_torch_legacy(file, document)};

@@ -20,7 +20,7 @@ struct Convention {
   Library library;
 };
 
-// In the order that they are preferred.
+// The conventions are in order of preference.
 constexpr Convention kConventions[] = {
     {"model", ".safetensors", Library::Transformers},
     {"pytorch_model", ".bin", Library::Transformers},
@@ -39,7 +39,7 @@ struct ModelFile {
   std::string variant;  // such as ".fp16"
 };
 
-// A variant may stand anywhere after the stem: "model.fp16.safetensors",
+// A variant may appear anywhere after the stem: "model.fp16.safetensors",
 // "model.safetensors.index.fp16.json", "model.safetensors.fp16.index.json", and before or after a
 // shard's number.
 std::optional<ModelFile> model_file(std::string_view name) {
@@ -75,7 +75,7 @@ std::vector<ModelFile> model_files(const Folder &folder) {
   return files;
 }
 
-// transformers lets a model's configuration name its weights.
+// transformers lets a model's config.json name its weights file.
 std::optional<std::string> configured_file(const Folder &folder, const Limits &limits) {
   constexpr std::string_view kKey = "transformers_weights";
   constexpr int64_t kLargestConfiguration = 16 << 20;
@@ -99,9 +99,10 @@ bool is_another_form(const ModelFile &file, const ModelFile &chosen) {
 }
 
 void report_subfolders(const Folder &folder, std::string_view chosen, Document &document) {
-  // These two list the parts of a diffusers pipeline and of a sentence-transformers model.
+  // model_index.json lists the components of a diffusers pipeline, and modules.json those of a
+  // sentence-transformers model.
   const bool has_parts = folder.has("model_index.json") || folder.has("modules.json");
-  // Beside a whole model, a subfolder holds another version of it.
+  // Beside a complete model, a subfolder holds another version of that model, and needs no warning.
   if (!has_parts && !folder.has("adapter_config.json") && is_model_file_name(chosen)) return;
   for (const std::string &name : model_subfolders(folder)) {
     if (name.starts_with("checkpoint-")) continue;
@@ -139,7 +140,8 @@ std::optional<std::string> choose_model_file(const Folder &folder, Document &doc
   }
   if (best->kind == Index || !index || !has_shards) return std::string(best->name);
 
-  // Saving shards doesn't remove an earlier single file, and the libraries differ in which wins.
+  // Saving shards doesn't remove an earlier single file, and the libraries differ in which of the
+  // two they read.
   const bool index_wins = best->convention->library == Library::Diffusers;
   const std::string_view chosen = index_wins ? index->name : best->name;
   document.warn(concat("the folder holds both ", quote(best->name), " and ", quote(index->name),
@@ -164,7 +166,7 @@ void report_other_weights(const Folder &folder, std::string_view chosen, Documen
     if (own && file && is_another_form(*file, *own)) continue;
     (is_adapter(file) ? adapters : others).push_back(name);
   }
-  // Beside an adapter lie its base model, or the layers that were trained in full.
+  // Other weights beside an adapter are its base model, or the layers that were trained in full.
   if (const auto more = std::ranges::find_if(others, is_checkpoint_name);
       is_adapter(own) && more != others.end()) {
     document.report_loss(concat(quote(*more), " was not read, but only the adapter ", quote(chosen),

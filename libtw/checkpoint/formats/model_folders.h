@@ -6,14 +6,14 @@
 
 namespace tw {
 
-// Whether those libraries give a model's weights this name.
+// Whether transformers, diffusers or PEFT gives a model's weights this name.
 bool is_model_file_name(std::string_view name);
 
 // The file or the index that those libraries would read, if the folder has one.
 std::optional<std::string> choose_model_file(const Folder &folder, Document &document);
 
-// Tells of the weights in the folder that the document was not read from. `chosen` is the file that
-// it was read from, or the first of them. Other formats and variants of that model are no loss.
+// Warns of the weight files in `folder` that were not read. `chosen` is the file that was read, or
+// the first of several. Other formats and precisions of the same model are not reported.
 void report_other_weights(const Folder &folder, std::string_view chosen, Document &document);
 
 // The subfolders that hold a model under a name that those libraries, verl or torch use.

@@ -66,7 +66,7 @@ class Parser {
     return found;
   }
 
-  // The type, maybe a shape, and the closing bracket.
+  // Parses the rest of a field: its type, an optional shape, and the closing parenthesis.
   bool rest_of_field(int depth) {
     const bool found = type_has_numbers(depth + 1);
     if (accept(",") && starts_with("(")) shape();

@@ -1,5 +1,5 @@
-// NumPy's .npy: a mark, a version, a header that is a Python dict, and the elements. An .npz is a
-// zip of them.
+// NumPy's .npy: a magic string, a version, a header that is a Python dict, and the elements. An
+// .npz is a zip of .npy files.
 #include <algorithm>
 
 #include "checkpoint/document/values.h"
@@ -31,8 +31,8 @@ std::pair<int64_t, int64_t> header_range(std::string_view start) {
   return {cursor.position(), cursor.position() + size};
 }
 
-// An array of objects is a pickle whose state ends with a list of them. numpy.save() of a dict
-// gives one with no dimensions.
+// An object array is stored as a pickle whose state ends with the list of objects. numpy.save() of
+// a dict gives such an array with no dimensions.
 Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
   pickle.verify();
   const Value array = meaning(read_plain_pickle(pickle, document));
@@ -43,7 +43,7 @@ Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
 }
 
 struct Array {
-  Value value;  // absent for an array that is no tensor
+  Value value;  // absent for an array that is not a tensor
   bool loses_numbers = false;
 };
 
@@ -82,8 +82,8 @@ Array array_of(const Source &file, Document &document) {
   return {document.add({std::move(layout), std::move(storage)})};
 }
 
-// As for numpy.load, an array need not have the extension. Nothing if another member is a
-// checkpoint, which makes the archive one of several checkpoints.
+// Returns the members of an .npz that are arrays. As in numpy.load, an array need not have the .npy
+// extension. Returns nothing if the archive is not an .npz, as when another member is a checkpoint.
 std::optional<std::vector<size_t>> arrays_in(const Archive &archive) {
   std::vector<size_t> arrays;
   bool has_extension = false;

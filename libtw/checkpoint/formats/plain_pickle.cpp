@@ -25,7 +25,7 @@ bool is_joblib_array(const Object &object) {
          current_module_name(type.global().module) == "joblib.numpy_pickle";
 }
 
-// Replaces each description by the record that NumPy itself would have pickled.
+// Replaces each of joblib's array descriptions by the record that NumPy itself would have pickled.
 class JoblibArrays {
  public:
   JoblibArrays(Heap &heap, const Limits &limits) : heap_(heap), limits_(limits) {}
@@ -65,7 +65,7 @@ class JoblibArrays {
     return array;
   }
 
-  bool has_bytes = false;  // as Decoded has it, for the arrays of objects
+  bool has_bytes = false;  // as Decoded::has_bytes, for the pickles of object arrays
 
  private:
   Value tuple(std::initializer_list<Value> items) { return heap_.container(Kind::Tuple, items); }
@@ -91,7 +91,7 @@ bool has_protocol_mark(std::string_view start) {
   return start.size() > 1 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5;
 }
 
-// A container or an object starts with one of these opcodes.
+// In protocols 0 and 1, the pickle of a container or an object starts with one of "(c]}".
 bool is_unmarked_pickle(const Source &file, std::string_view start, const Limits &limits) {
   if (start.find_first_of("(c]}") != 0) return false;
   try {

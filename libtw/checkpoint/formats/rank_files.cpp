@@ -12,7 +12,7 @@
 namespace tw {
 namespace {
 
-using Files = std::map<int64_t, std::string>;  // by their numbers
+using Files = std::map<int64_t, std::string>;  // file names by rank
 
 // The number after the last `word` in a name, with at most one separator between the two.
 std::optional<Numbered> number_after(std::string_view name, std::string_view word) {
@@ -22,7 +22,8 @@ std::optional<Numbered> number_after(std::string_view name, std::string_view wor
   return number_at(name, end + (name.find_first_of("_-.=", end) == end));
 }
 
-// The number that would be a rank: the one after "rank", or else a shard's, or else the last.
+// Guesses the rank in a file name: the number after "rank", or else the shard's number, or else the
+// last number.
 std::optional<Numbered> rank_in(std::string_view name) {
   if (const std::optional<Numbered> rank = number_after(name, "rank")) return rank;
   if (const std::optional<ShardName> shard = shard_name(name)) return *shard;
@@ -72,7 +73,7 @@ bool holds_a_slice(Value root, Document &document) {
 }  // namespace
 
 std::optional<Content> read_rank_folder(const Folder &folder, Document &document) {
-  std::map<std::string, Files> sets;  // by their patterns
+  std::map<std::string, Files> sets;  // by the pattern of their names
   for (const std::string &name : folder.where(is_checkpoint_name)) {
     const std::optional<Numbered> rank = rank_in(name);
     if (!rank || !sets[concat(rank->before, "*", rank->after)].emplace(rank->number, name).second)
@@ -94,7 +95,8 @@ std::optional<Content> read_rank_folder(const Folder &folder, Document &document
   const bool says_so = world_size_in(pattern).has_value();
   if (says_so && candidates.size() > 1) fail_several_checkpoints(pattern, candidates[1]);
 
-  // Numbered files may as well be the epochs of one run, so their content decides.
+  // Numbered files could also be the epochs of one run, so they count as ranks only if the first
+  // holds a slice of a distributed tensor.
   std::vector<Value> roots;
   if (!says_so) {
     if (candidates.size() > 1 || files.size() == 1) return std::nullopt;

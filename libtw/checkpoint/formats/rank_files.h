@@ -6,11 +6,12 @@
 
 namespace tw {
 
-// Nothing unless the folder's checkpoint is such a set of files. Beside the files of an optimizer,
-// it is the model's.
+// Returns nothing unless the folder's checkpoint is a set of rank files. If the folder also holds
+// an optimizer's set, the model's set is read.
 std::optional<Content> read_rank_folder(const Folder &folder, Document &document);
 
-// The files whose names have a rank where `pattern` has a '*'. Nothing if there are none.
+// Reads the files whose names match `pattern` with a rank in place of its '*'. Returns nothing if
+// there are none.
 std::optional<Content> read_rank_pattern(const Folder &folder, std::string_view pattern,
                                          Document &document);
 

@@ -18,13 +18,13 @@ namespace {
 using pickle::Array;
 using pickle::Object;
 
-// What one rank has at some place in its value.
+// The value that one rank has at some path.
 struct Held {
   int64_t rank;
   Value value;
 };
 
-// The ranks that have something at one place, in order. It is never empty.
+// The values that the ranks have at one path, in the order of the ranks. It is never empty.
 using Versions = std::vector<Held>;
 
 bool is_plain(Value value) {
@@ -32,7 +32,7 @@ bool is_plain(Value value) {
   return !value.has_node() && !value.is(Kind::Foreign);
 }
 
-// What tells one tensor's pieces from another's.
+// Returns a key that is equal for two tensors only if they are made of the same pieces.
 std::vector<int64_t> identity_of(const Pieces &pieces) {
   std::vector<int64_t> identity{pieces.dtype, pieces.terms, static_cast<int64_t>(pieces.reduction)};
   const auto add = [&](const Dims &dims) {
@@ -47,8 +47,9 @@ std::vector<int64_t> identity_of(const Pieces &pieces) {
   return identity;
 }
 
-// Makes each container when it is first met and fills it later, so that neither cycles nor depth
-// need recursion. Every step is charged to the budget, which thus bounds the time as well.
+// Merges the ranks' values. Each container is made when it is first met and filled later, so that
+// neither cycles nor depth need recursion. Every step is charged to the memory budget, which thus
+// bounds the time as well.
 class Merger {
  public:
   explicit Merger(Document &document) : document_(document), heap_(document.heap) {}
@@ -62,7 +63,8 @@ class Merger {
       key_ = task.key;
       *task.slot = merged(task.versions);
     }
-    // Tensors are compared when they are read, but nothing vouches for a stale rank's other values.
+    // A stale rank's overlapping slices are compared when they are read, but its other values can't
+    // be checked.
     if (stray_rank_ && (apart_count_ > 0 || last_first_holder_ >= *stray_rank_)) {
       fail_two_saves(concat("rank ", *stray_rank_,
                             " has slices that overlap those of other ranks, and other values"));
@@ -80,10 +82,11 @@ class Merger {
   struct Task {
     Value *slot;
     Versions versions;
-    Value key;  // the nearest one above, for messages
+    Value key;  // the last dict key on the path, for messages
   };
 
-  // A job that is killed while it saves leaves some ranks' files from the save before.
+  // Checks that all ranks are at the same training step. A job that is killed while it saves leaves
+  // some ranks' files from the previous save.
   static void check_progress(const Versions &roots) {
     for (const char *counter : std::array{"step", "global_step", "epoch", "iteration"}) {
       const Value first = roots.empty() ? Value() : lookup(roots[0].value, counter);
@@ -112,7 +115,7 @@ class Merger {
 
   // Comparing -------------------------------------------------------------------------------------
 
-  // `a` is plain.
+  // `a` must satisfy is_plain().
   bool equal(Value a, Value b) {
     a = meaning(a), b = meaning(b);
     heap_.budget().spend(1);
@@ -137,7 +140,7 @@ class Merger {
     return std::ranges::equal(a, b, [&](Value x, Value y) { return equal(x, y); });
   }
 
-  // Each process has an order of its own for a set of strings.
+  // The members are sorted because each Python process orders a set of strings differently.
   std::vector<std::string> sorted_members(Value set) {
     std::vector<std::string> members;
     for (const Value member : set.node().items.values()) members.push_back(key_text(member));
@@ -145,7 +148,7 @@ class Merger {
     return members;
   }
 
-  // Whether two values can be merged, as far as their kinds and their own items tell.
+  // Whether two values can be merged, judging only by their kinds and their immediate items.
   bool alike_on_top(Value a, Value b) {
     a = meaning(a), b = meaning(b);
     if (is_plain(a)) return equal(a, b);
@@ -238,7 +241,8 @@ class Merger {
       const Values entries =
           (value.is(Kind::Dict) ? value.node().items : value.object().entries).values();
       for (size_t i = 0; i < entries.size(); i += 2) {
-        // The kind keeps 1 apart from "1", and a key that prints as another does gets a number.
+        // The kind prefix distinguishes 1 from "1". If two keys of one rank print alike, the second
+        // gets its position as a prefix.
         std::string key = concat(static_cast<int>(entries[i].kind()), ":", key_text(entries[i]));
         auto place = keys.insert(key);
         if (!place.second && by_key[place.first].back().rank == rank)
@@ -254,7 +258,7 @@ class Merger {
       later(result.data[2 * i + 1], std::move(by_key[i]), result.data[2 * i]);
   }
 
-  // Nothing if the ranks differ in what the tensor is.
+  // Returns nothing if the ranks disagree on the tensor's dtype, shape or reduction.
   std::optional<Pieces> pieces_of(const Versions &versions) {
     std::optional<Pieces> all;
     for (const auto &[rank, value] : versions) {
@@ -303,7 +307,7 @@ class Merger {
     return document_.add(std::move(leaf));
   }
 
-  // Weights that each rank tied stay tied.
+  // Assembles each set of pieces once, so that weights that each rank tied stay tied.
   const Leaf &assembled(Pieces pieces) {
     const auto [place, added] = tensors_.try_emplace(identity_of(pieces));
     Assembly &assembly = place->second;
@@ -319,11 +323,11 @@ class Merger {
   pickle::Heap &heap_;
   std::deque<Task> unfilled_;
   Value key_;
-  std::map<std::vector<uint32_t>, Value> containers_;  // by the nodes that they were made from
+  std::map<std::vector<uint32_t>, Value> containers_;  // by the ids of the merged nodes
   std::map<std::vector<int64_t>, Assembly> tensors_;
   std::string first_apart_;
   int64_t apart_count_ = 0;
-  int64_t last_first_holder_ = 0;  // the last rank that holds a value which none before it does
+  int64_t last_first_holder_ = 0;  // the highest rank that has a value which no lower rank has
   std::optional<int64_t> stray_rank_;
 };
 

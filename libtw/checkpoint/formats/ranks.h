@@ -1,4 +1,4 @@
-// Making one value of those that the ranks of a distributed job saved.
+// Merges the values that the ranks of a distributed job saved into one value.
 #pragma once
 
 #include "checkpoint/document/document.h"

@@ -58,7 +58,7 @@ Leaf tensor_of(std::string_view name, Value entry, const Source &data, Ranges &r
 
 bool is_safetensors(std::string_view start) {
   using namespace std::string_view_literals;
-  // No header comes near 4 GiB.
+  // No header comes near 4 GiB, so the upper half of the header's size is zero.
   if (start.size() <= 8 || start.substr(4, 4) != "\0\0\0\0"sv) return false;
   const size_t first = start.find_first_not_of(" \t\r\n", 8);
   return first == start.npos || start[first] == '{';

@@ -1,6 +1,6 @@
 // A model in several files, with a JSON index whose "weight_map" gives each tensor's file.
-// transformers and diffusers use the map only as a list of files and read all that those hold, so
-// published models have entries that are out of date.
+// transformers and diffusers use the map only as a list of files, and read every tensor in those
+// files. So some published models have entries that are out of date.
 #include <algorithm>
 #include <map>
 
@@ -104,7 +104,7 @@ class Reader {
       placed = parse_placed_safetensors(source, document_);
     if (!placed) return add_tensors(file, read_bytes(source, document_).root);
 
-    // The index of torch's writer has the names of a file's other values first, and in order.
+    // torch's writer lists a file's non-tensor values first in the index, in the file's order.
     const std::vector<Source> values = std::exchange(placed->values, {});
     add_tensors(file, read_alone(*placed, Holds::WholeTensors, document_));
     for (size_t i = 0; i < values.size(); ++i) {
@@ -132,7 +132,7 @@ class Reader {
     }
   }
 
-  // An index that lists "model-1-of-3" and "model-2-of-3" leaves a part of the model out.
+  // Warns of shards that the index omits, as when it lists only "model-1-of-3" and "model-2-of-3".
   void report_unlisted_shards() {
     using Series = std::pair<std::string_view, std::string_view>;
     std::map<Series, int64_t> lacking;
@@ -155,7 +155,7 @@ class Reader {
   const std::string &folder_;
   Document &document_;
   NameTable names_, files_;
-  std::vector<Entry> entries_;                  // in step with the names
+  std::vector<Entry> entries_;                  // one for each of names_
   std::vector<std::vector<size_t>> listed_in_;  // for each file, its entries in the index
   Cases repeated_, ambiguous_;
 };

@@ -16,7 +16,8 @@ namespace {
 
 constexpr std::string_view kPickleName = "data.pkl";
 
-// Anything may be called data.pkl. torch's stands alone or beside its own records.
+// Whether a data.pkl is torch's, since any file may have that name. torch's is either the only
+// member, or lies beside torch's other records.
 bool has_company(const Archive &archive, std::string_view pickle_name) {
   const std::string_view folder = pickle_name.substr(0, pickle_name.size() - kPickleName.size());
   const auto is_there = [&](const char *name) {
@@ -33,14 +34,15 @@ bool has_company(const Archive &archive, std::string_view pickle_name) {
   return false;
 }
 
-// A pickle that is mostly arrays is tensor data, which opening leaves unread and so unverified.
-// Returns the root, and whether the pickle is verified.
+// Returns the pickle's root, and whether the pickle was verified. A pickle that consists mostly of
+// arrays is tensor data, which opening leaves unread and so unverified.
 std::pair<Value, bool> read_pickle(const Source &record, Document &document) {
   pickle::Decoded decoded;
   try {
     decoded = decode_pickle(record, document);
   } catch (const Error &) {
-    // A failed checksum is the better explanation. A record that was inflated has passed.
+    // A failed checksum would explain the error better. A deflated record was verified when it was
+    // inflated.
     if (record.access() != Access::Sequential) record.verify();
     throw;
   }
@@ -49,7 +51,7 @@ std::pair<Value, bool> read_pickle(const Source &record, Document &document) {
   return {decoded.root, verifies};
 }
 
-// A storage's tensors are only as right as the pickle that lays them out.
+// Wraps a storage so that reading it first verifies the pickle, which gives its tensors' layouts.
 Source after_verifying(const Source &pickle, const Source &storage) {
   return Source::decoded(storage.size(), [=] {
     pickle.verify();
@@ -83,14 +85,14 @@ class Reader {
     const auto starts = [&](std::string_view start) { return name.starts_with(start); };
     if (std::ranges::any_of(std::array{"data/", "constants/", "bytecode/"}, starts))
       return MemberUse::Storage;
-    // Among these are a trace's sample inputs.
+    // These are torch's own records, which include a trace's sample inputs.
     constexpr std::string_view kOwn[] = {"data.pkl", "constants.pkl", "bytecode.pkl",
                                          "code/",    "traced_inputs", "mobile_debug",
                                          "version",  "byteorder",     ".data/"};
     return std::ranges::any_of(kOwn, starts) ? MemberUse::Accounted : MemberUse::Unknown;
   }
 
-  // The code calls item N of the tuple cN.
+  // TorchScript code refers to item N of the constants tuple as cN.
   Value constants_in(size_t member) {
     pickle::Heap &heap = document_.heap;
     const Value constants = heap.container(Kind::Dict);
@@ -102,8 +104,8 @@ class Reader {
     return constants;
   }
 
-  // Those whose storages no other pickle has. Since version 5, the bytecode shares the constants'
-  // storages, and so it is seldom worth reading.
+  // Returns the tensors of bytecode.pkl whose storages no other pickle refers to. Since version 5,
+  // the bytecode shares the constants' storages, and so it seldom needs to be read.
   std::vector<Value> tensors_of_bytecode() {
     const std::optional<size_t> bytecode = archive_.find(concat(folder_, "bytecode.pkl"));
     bool has_own_folder = false, is_needed = false;
@@ -167,7 +169,7 @@ class Reader {
 
 }  // namespace
 
-// The folder can have any name, so the outermost data.pkl marks it.
+// The archive's top folder can have any name, so the outermost data.pkl identifies it.
 std::optional<size_t> find_torch_pickle(const Archive &archive, Document &document) {
   std::vector<size_t> found;
   for (size_t member = 0; member < archive.count(); ++member) {
@@ -204,7 +206,7 @@ Value read_torch_archive(const Archive &archive, size_t pickle_member, Document 
   return Reader(archive, folder, document).read(pickle_member);
 }
 
-// A module with a __getstate__ of its own may have a state that is no dict.
+// A module with its own __getstate__ may have a state that is not a dict.
 void add_constants(Value module, Value constants, Document &document) {
   if (constants.node().items.size == 0) return;
   if (!module.is(Kind::Object) || module.object().meaning.present())

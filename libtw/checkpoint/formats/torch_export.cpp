@@ -13,7 +13,7 @@
 namespace tw {
 namespace {
 
-// By the numbers of ScalarType in torch's export schema.
+// Maps the numbers of ScalarType in torch's export schema to dtypes.
 tw_dtype dtype_of_number(Value number) {
   constexpr std::pair<int64_t, tw_dtype> kNumbers[] = {{1, TW_UINT8},
                                                        {2, TW_INT8},
@@ -155,7 +155,7 @@ class Reader {
   std::vector<bool> used_;
 };
 
-// The oldest form, with its members at the top of the zip.
+// Reads the oldest .pt2 layout, whose members are at the top level of the zip.
 std::optional<Value> read_first_form(const Archive &archive, Document &document) {
   if (!archive.find("serialized_exported_program.json")) return std::nullopt;
   Reader reader(archive, "", document);

@@ -28,8 +28,8 @@ constexpr std::string_view kStarts[] = {
 
 constexpr int64_t kCountBytes = 8;
 
-// A storage's elements. Its place follows from the sizes of those before it, so it is known only
-// once the whole pickle has been interpreted.
+// A storage's elements in the file. Their offset follows from the sizes of the storages before
+// them, so it is known only once the whole pickle has been interpreted.
 struct Place : Medium {
   Place(int64_t bytes, int64_t elements, Access file) : size(bytes), count(elements), kind(file) {}
 
@@ -141,7 +141,7 @@ Value read_torch_legacy(const Source &file, Document &document) {
       !version.is(Kind::Int) || version.integer() != kVersion) {
     fail_damaged("its format version is not ", kVersion);
   }
-  next_pickle();  // the machine
+  next_pickle();  // the description of the machine
   const Value root = next_pickle();
   const Value keys = next_pickle();
   if (!keys.is(Kind::List)) fail_damaged("its list of storages is missing");

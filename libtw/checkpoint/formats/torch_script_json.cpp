@@ -179,7 +179,7 @@ class Reader {
       if (!name.is_text()) malformed();
       if (names.insert(name.text()).second) heap_.assign(members, name, value);
     };
-    // An id is negative where the value is in what __getstate__ gave.
+    // An id is negative if the value is in the result of the module's __getstate__ instead.
     for (const Value entry : list_in(definition, "parameters")) {
       if (const int64_t id = integer_of(lookup(entry, "tensorId")); id >= 0)
         add(entry, tensor(id, is_set(entry, "isBuffer") ? 0 : TW_TENSOR_PARAMETER));
@@ -206,7 +206,7 @@ class Reader {
   Document &document_;
   pickle::Heap &heap_;
   const Values table_;
-  std::vector<bool> named_;  // by the ids of the table
+  std::vector<bool> named_;  // for each entry of the table, whether a module refers to it
   std::vector<std::shared_ptr<Storage>> opened_;
   const Value module_class_;
   Values attributes_;

@@ -1,5 +1,6 @@
-// torch's first container, a tar. `storages` and `tensors` are each a count and then, for each, a
-// small pickle followed by raw fields. `pickle` refers to them by number.
+// torch's first container, a tar. Its members `storages` and `tensors` each hold a count and then
+// that many entries, and each entry is a small pickle followed by raw fields. The member `pickle`
+// refers to the entries by number.
 #include <charconv>
 #include <map>
 
@@ -30,7 +31,7 @@ class Stream {
     return count.integer();
   }
 
-  // (key, something, class)
+  // Reads an entry's pickle, which is (key, device or storage key, class).
   Values next_triple() {
     const Values fields = sequence_of(next_pickle()).value_or(Values());
     if (fields.size() != 3 || !fields[0].is(Kind::Int) || !fields[2].is(Kind::Global))
@@ -89,7 +90,7 @@ class Objects {
     }
   }
 
-  // An id is a key in decimal, or (class, its file, its source).
+  // A persistent id is either a key in decimal, or (class, the class's file, the class's source).
   Value resolve(Value id) const {
     if (const Values fields = sequence_of(id).value_or(Values());
         !fields.empty() && fields[0].is(Kind::Global))

@@ -10,7 +10,7 @@
 namespace tw {
 namespace {
 
-// For a file that fails to open: whether it was meant to hold tensors.
+// Guesses whether a file that failed to open was meant to hold tensors.
 bool mentions_tensors(const Source &file) {
   constexpr int64_t kSearchedBytes = 64 << 10;
   const Bytes front = file.peek(kSearchedBytes);
@@ -20,7 +20,8 @@ bool mentions_tensors(const Source &file) {
          std::ranges::any_of(std::array{"data.pkl", ".npy", "_rebuild_", "numpy"}, is_there);
 }
 
-// The parts that `first` itself leaves unread go on a list, since a file may hold a million saves.
+// Searches `first` for tensors. The parts that it leaves unread go on a work list instead of being
+// searched recursively, since a file may hold a million saves.
 Survey search(const Source &first, Document &trial) {
   std::vector<Source> &parts = trial.parts_to_search.emplace(1, first);
   while (!parts.empty() && trial.leaf_count() == 0 && !trial.first_loss()) {
@@ -43,7 +44,7 @@ void report(const Source &part, std::string warning, Document &document) {
   document.warn(std::move(warning));
 }
 
-// File managers leave such files in every folder.
+// File managers leave hidden files in every folder.
 bool is_hidden(std::string_view name) {
   const std::string_view last = name.substr(name.rfind('/') + 1);
   return last.empty() || last.starts_with('.');

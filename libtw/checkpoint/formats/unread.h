@@ -1,5 +1,5 @@
-// Accounts for the parts of a file that its format leaves unread. A part with numbers in it is a
-// loss, and any other is at most worth a remark.
+// Reports the parts of a file that its format's reader leaves unread. A part that holds numeric
+// values is a loss, and any other part gets at most a remark.
 #pragma once
 
 #include <functional>
@@ -9,23 +9,24 @@
 
 namespace tw {
 
-// Whether `start` is that of a checkpoint for certain, or of a pickle, a tar or a compressed file,
-// which may hold anything.
+// looks_like_checkpoint() is true if `start` certainly starts a checkpoint. may_be_checkpoint() is
+// also true for a pickle, a tar or a compressed file, which may hold anything.
 bool looks_like_checkpoint(std::string_view start);
 bool may_be_checkpoint(std::string_view start);
 
 struct Survey {
-  bool has_numbers = false;  // or seems to have, and can't be read
-  std::string problem;       // why it can't be read
+  bool has_numbers = false;  // also true if the part seems to hold tensors, but can't be read
+  std::string problem;       // why the part can't be read, if it can't
 };
 
-// Opens `part` apart from the document, which it changes only by spending from its limits.
+// Opens `part` in a scratch document to see whether it holds tensors. The only effect on `document`
+// is a charge against its limits.
 Survey survey(const Source &part, Document &document);
 
 // `tail` is what follows the first save in a file, and may be empty.
 void report_tail(const Source &tail, Document &document);
 
-// A member of an archive that was passed over.
+// Reports a member of an archive that was not read.
 void report_member(const Archive &archive, size_t member, Document &document);
 
 enum class MemberUse {

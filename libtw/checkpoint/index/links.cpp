@@ -12,8 +12,8 @@ using pickle::SideTable;
 constexpr uint8_t kMaxSharedOnPath = 8;
 // or more objects than Python pickles under its default recursion limit,
 constexpr uint16_t kMaxObjectsOnPath = 512;
-// or if it has cycles, and more paths than this lead to one of its containers. A model may share a
-// layer many times, and its layers may refer back to it.
+// or if it has cycles, and more paths than this lead to one of its containers. The limit is higher
+// among modules, since a model may share a layer many times and its layers may refer back to it.
 constexpr uint8_t kMaxPathsInCycle = 4, kMaxPathsAmongModules = 64;
 
 uint32_t id_of(Value container) { return container.node().id; }
@@ -25,7 +25,7 @@ class Links::References {
  public:
   References(Links &links, Budget &budget) : links_(links), open_(budget) {}
 
-  // False for a shallow tree, which most values are.
+  // This stays false for a shallow tree with no shared containers, as most values are.
   bool may_be_linked = false;
 
   bool enter(const Member &member) {
@@ -60,7 +60,7 @@ class Links::Cycles {
     open_.push({});
   }
 
-  // One for each reference that leads into a cycle from outside it.
+  // The target of each reference that leads into a cycle from outside it.
   std::vector<Value> entries;
 
   bool enter(const Member &member) {
@@ -105,7 +105,8 @@ class Links::Cycles {
   }
 
  private:
-  // The most of each that a path down from a container passes, up to their limits.
+  // The most objects and shared containers on any path down from a container, capped at their
+  // limits.
   struct Below {
     uint16_t objects = 0;
     uint8_t shared = 0;
@@ -122,7 +123,8 @@ class Links::Cycles {
   };
   struct Open {
     Value value{};
-    uint32_t lowest = 0;  // the first unassigned container that can be reached from here
+    // Tarjan's low-link: the lowest order among the unassigned containers that are reachable.
+    uint32_t lowest = 0;
     Below below{};
     bool is_module = false, closes_cycle = false;
   };
@@ -131,7 +133,7 @@ class Links::Cycles {
     bool is_module;
   };
 
-  // Returns whether that would pass the limit.
+  // Increments `count`, unless it is at `limit`. Returns whether it was at the limit.
   template <class Count>
   static bool add_one(Count &count, Count limit) {
     if (count == limit) return true;
@@ -166,7 +168,8 @@ class Links::Cycles {
   uint32_t count_ = 0;
 };
 
-// Follows every path within a component, until those prove too many or too long.
+// Follows every path within a strongly connected component, and marks the component as tangled once
+// the paths prove too many or too long.
 class Links::Trial {
  public:
   Trial(Links &links, Budget &budget) : links_(links), open_(budget) {}
@@ -255,8 +258,8 @@ Links::Links(const Document &document, Value root, Budget &budget) {
   choose_ways_in(document, root);
 }
 
-// A search by breadth gives each container its shortest path. A module's own parts jump the queue,
-// so that they keep the names of its state dict.
+// A breadth-first search gives each container its shortest path. A module's own parts are searched
+// first, so that they keep the names of the module's state dict.
 void Links::choose_ways_in(const Document &document, Value root) {
   struct Found {
     Value value;

@@ -1,5 +1,6 @@
 // Finds the linked structures in a value: grids, long chains and graphs of objects. The paths
-// through those are too many or too long to serve as names, so each of their containers gets one.
+// through such a structure are too many or too long to serve as names, so each of its containers is
+// named by only one path.
 #pragma once
 
 #include "checkpoint/index/members.h"
@@ -22,7 +23,7 @@ class Links {
 
   Marks marks(Value container) const { return marks_.get(container.node().id); }
 
-  // The members of all containers, with each container counted once.
+  // The total number of members of all containers, with each container counted once.
   int64_t reference_count() const { return reference_count_; }
 
   // Whether two containers lie on a cycle together.
@@ -33,8 +34,9 @@ class Links {
   // For a linked container: whether `member` is the reference that names it.
   bool names(const Member &member) const { return way_in(member).place == member.place; }
 
-  // For a linked container: its number among the links, nearest to the root first, or 0 if it is
-  // only a part of a link, as an object's attributes are.
+  // For a linked container: its number among the links (the objects of the structure), counting
+  // from the root. The number is 0 if the container is only a part of a link, such as an object's
+  // dict of attributes.
   uint32_t number(const Member &member) const { return way_in(member).number; }
 
  private:

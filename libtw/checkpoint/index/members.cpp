@@ -15,7 +15,7 @@ bool is_among(Value key, std::span<const std::string_view> names) {
 }
 
 bool has_attributes(const Object &object, std::span<const std::string_view> names) {
-  // So that many objects which share a huge state can't take long.
+  // The search is bounded, so that many objects which share a huge state can't take long.
   constexpr size_t kMaxSearched = 2048;
   const Value state = meaning(object.state);
   if (!state.is(Kind::Dict)) return false;

@@ -1,4 +1,5 @@
-// The members of a container, as names see them, and a walk through all that lie under a value.
+// The members of a container as the naming rule sees them, and a traversal of all the members under
+// a value.
 #pragma once
 
 #include <vector>
@@ -37,7 +38,7 @@ struct Member {
   const Leaf *attributes_of = nullptr;  // set if `value` is the dict of this tensor's attributes
 };
 
-// What a container is to a module.
+// The role that a container plays in a torch module.
 enum class ModulePart : uint8_t {
   None,
   Module,
@@ -55,7 +56,7 @@ class Members {
  public:
   explicit Members(Value container) : value_(container) {}
 
-  // Gives `root` itself as the only member.
+  // Makes a Members whose only member is `root`.
   static Members around(Value root) {
     Members members(root);
     members.around_ = true;
@@ -120,7 +121,7 @@ class Members {
   bool around_ = false, attributes_next_ = false;
 };
 
-// A stack whose memory is charged to a budget, since a file sets its depth.
+// A stack whose memory is charged to a budget, since the file controls its depth.
 template <class T>
 class BoundedStack : private std::vector<T> {
   using Base = std::vector<T>;
@@ -146,10 +147,10 @@ class BoundedStack : private std::vector<T> {
   Budget &budget_;
 };
 
-// Goes through the values under `root`, depth first, on a stack of its own.
-//   visitor.enter(member) is called for each member, and says whether to go into that container;
-//   visitor.leave() follows the last member of a container that it went into;
-//   visitor.count_scalars(count), if there is such a function, may stand for a run of scalars.
+// Traverses the values under `root` depth first, without recursion. It calls
+//   visitor.enter(member) for each member, which returns whether to descend into that container;
+//   visitor.leave() after the last member of a container that it descended into;
+//   visitor.count_scalars(count), if the visitor has it, in place of enter() for a run of scalars.
 template <class Visitor>
 void visit_members(const Document &document, Value root, Budget &budget, Visitor &visitor) {
   BoundedStack<Members> outer(budget);

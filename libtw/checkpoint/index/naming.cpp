@@ -9,8 +9,8 @@ namespace {
 
 using pickle::SideTable;
 
-// Says which references give names: all but those that close a cycle, or that lead to a linked
-// container by a second way.
+// Decides which references give names. All do, except those that close a cycle and those that reach
+// a linked container by a path other than its chosen one.
 class Route {
  public:
   explicit Route(const Links &links) : links_(links) {}
@@ -31,7 +31,8 @@ class Route {
 
 }  // namespace
 
-// Counts what lies under a shared container once, so that references which multiply cost no time.
+// Counts the paths, tensors and scalars under the root. The counts under a shared container are
+// cached, so that the time doesn't grow with the number of paths.
 class Naming::Counter {
  public:
   struct Census {
@@ -60,7 +61,7 @@ class Naming::Counter {
       add({.paths = 1});
       return false;
     }
-    // Within a cycle, the counts depend on the way in.
+    // Within a cycle, the counts depend on where the path entered it, and so can't be reused.
     const bool recurs =
         (marks.shared && !marks.linked) || (open_.marks.cyclic && !open_.marks.linked);
     const bool is_reusable = recurs && !links_.on_one_cycle(id, member.place.container);
@@ -68,7 +69,8 @@ class Naming::Counter {
       add(known_[place - 1]);
       return false;
     }
-    // Chains of objects may have any length, so only what nests within one link has a depth.
+    // Chains of objects may have any length, so max_depth applies only to the nesting within one
+    // link.
     const bool is_link = marks.cyclic || is_instance(value);
     count(1, !is_link);
     route_.set_open(id, marks, true);
@@ -165,11 +167,12 @@ class Naming::Collector {
   }
 
  private:
-  // Past this many links, a path is cut short, since names would grow with the square of a chain.
+  // A name is abbreviated past this many links, since the total size of the names would otherwise
+  // grow with the square of a chain's length.
   static constexpr uint32_t kMaxLinksInName = 64;
 
-  // The name of a container is text_[0, head) and then text_[start, end). The head is the name at
-  // which its path enters a linked structure.
+  // The name of a container is text_[0, head) followed by text_[start, end). The head is the name
+  // at which the container's path enters a linked structure.
   struct Level {
     size_t head = 0, start = 0, end = 0;
     uint32_t id = 0, links = 0;
@@ -181,7 +184,8 @@ class Naming::Collector {
 
   bool is_wanted(const Member &member, ModulePart part) const {
     if (!scalars_) return true;
-    // The scalars among a tensor's attributes matter only where they say how to decode it.
+    // The scalars among a tensor's attributes are listed only if the tensor is unreadable, since
+    // they may then say how to decode it.
     if (member.attributes_of) return !member.attributes_of->problem.empty();
     return part != ModulePart::Module &&
            !(member.value.is(Kind::Object) &&

@@ -12,7 +12,7 @@ namespace tw {
 
 struct Named {
   NameTable names;
-  std::vector<Value> values;  // in step with the names
+  std::vector<Value> values;  // one for each name
 };
 
 class Naming {
@@ -20,7 +20,8 @@ class Naming {
   // Counts the paths through the document, and throws if they are too many or too deep.
   Naming(const Document &document, Value root) : Naming(document, root, document.heap.budget()) {}
 
-  // Each spends `bytes_each` from `budget` for a value, besides the size of its name.
+  // For each value that they name, these charge `budget` for `bytes_each` plus the size of the
+  // name.
   Named tensors(Budget &budget, int64_t bytes_each) const;
   Named scalars(Budget &budget, int64_t bytes_each) const;
 
@@ -28,7 +29,7 @@ class Naming {
   class Counter;
   class Collector;
 
-  // What lies under a container.
+  // Whether any tensors, and any scalars, lie under a container.
   struct Holds {
     bool tensors : 1, scalars : 1;
   };

@@ -28,7 +28,8 @@ class References {
     return at < std::size(parts) ? std::optional(parts[at]) : std::nullopt;
   }
 
-  // The key or the position of the last value given. An object's parts have neither.
+  // The key or the position of the value that next() last returned. It is empty for an object's
+  // callable, arguments and state.
   std::string step() const {
     constexpr size_t kLongestKey = 200;
     const Values items = container_.node().items.values();
@@ -57,7 +58,7 @@ class Coverage {
       int64_t &end = ends_[{leaf.storage.get(), leaf.offset}];
       end = std::max(end, end_of(leaf));
     }
-    // Each range then ends as far as any that starts before it.
+    // Extend each range to the furthest end of any range that starts before it in the same storage.
     for (auto range = ends_.begin(); range != ends_.end(); ++range) {
       if (const auto next = std::next(range);
           next != ends_.end() && next->first.first == range->first.first) {

@@ -1,4 +1,4 @@
-// Finds the tensors that the rule for names passes over, so that none is lost in silence.
+// Finds the tensors that the naming rule skips, so that none is lost silently.
 #pragma once
 
 #include <functional>

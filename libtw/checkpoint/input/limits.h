@@ -1,4 +1,4 @@
-// How much a file may ask of the reader. tw_open_options explains each limit.
+// Limits on the resources that a file can make the reader use. tw_open_options explains each limit.
 #pragma once
 
 #include <algorithm>

@@ -11,7 +11,8 @@ void SourceCursor::require(uint64_t count) const {
     fail_truncated("it ends inside ", what_);
 }
 
-// Starts a window of at least `count` bytes at the position. Windows grow while reading goes on.
+// Reads a window of at least `count` bytes at the current position. Windows grow as long as the
+// reading is sequential.
 void SourceCursor::refill(uint64_t count) {
   constexpr int64_t kLargestWindow = 64 << 10;
   require(count);

@@ -9,7 +9,7 @@
 
 namespace tw {
 
-// It verifies nothing. Text that it returns is valid until its next call.
+// A SourceCursor verifies no checksums. Text that it returns is valid until the next call.
 class SourceCursor {
  public:
   // `what` completes the sentence "it ends inside ...", and must outlive the cursor.
@@ -35,13 +35,13 @@ class SourceCursor {
     return value;
   }
 
-  // Without its newline.
+  // Returns the next line, without its newline.
   std::string_view line();
 
   // Passes over `count` bytes, and returns them unread.
   Source skip(uint64_t count);
 
-  // Passes over everything before the next `mark`. False if there is none.
+  // Advances to the next occurrence of `mark`. Returns false if there is none.
   bool seek(std::string_view mark);
 
  private:

@@ -85,7 +85,7 @@ Value Heap::long_text(Kind kind, Source text) {
 
 Value Heap::container(Kind kind, Values items) {
   Node *made = node<Node>();
-  // Most are small, and never grow.
+  // Most containers are small and never grow, so they get no spare capacity.
   if (items.size() <= kSmallContainer) {
     const auto size = static_cast<uint32_t>(items.size());
     made->items = {static_cast<Value *>(take(items.size_bytes())), size, size};

@@ -20,7 +20,7 @@ class LongText {
  public:
   explicit LongText(Source where) : source(std::move(where)) {}
 
-  // Verified.
+  // Reads and verifies the text at the first call.
   std::string_view text() const;
 
   const Source source;
@@ -32,7 +32,8 @@ class LongText {
 
 class Heap {
  public:
-  // Text from this size on is likely an array's data. It stays in the file, untouched until needed.
+  // Text of at least this size is probably an array's data. It stays in the file until it is
+  // needed.
   static constexpr size_t kLongText = 64 << 10;
 
   explicit Heap(int64_t max_bytes) : budget_(max_bytes) {}
@@ -40,7 +41,7 @@ class Heap {
   Budget &budget() { return budget_; }
   const Budget &budget() const { return budget_; }
 
-  // In the order that they were made.
+  // The objects and the globals, in the order that they were made.
   Values objects() const { return objects_.values(); }
   Values globals() const { return globals_.values(); }
 
@@ -64,7 +65,7 @@ class Heap {
   }
   void release(Array &array);
 
-  // The bytes of a value with text, apart from the heap. Long text is not read.
+  // Returns the text of a value as a Source that doesn't depend on the heap. Long text is not read.
   Source source_of(Value text);
 
  private:
@@ -84,7 +85,8 @@ class Heap {
   Budget budget_;
   std::vector<Bytes> chunks_;
   std::deque<LongText> long_texts_;
-  std::unordered_map<const void *, LargeBlock> large_;  // apart, so that they can grow and be freed
+  // Large blocks are allocated separately from the chunks, so that they can grow and be freed.
+  std::unordered_map<const void *, LargeBlock> large_;
   std::byte *next_ = nullptr;
   size_t left_ = 0;
   uint32_t node_count_ = 0, text_count_ = 0;

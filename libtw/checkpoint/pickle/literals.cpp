@@ -41,7 +41,7 @@ Value oversized_integer(Heap &heap) {
   return value;
 }
 
-// Empties `limbs`, which are least significant first.
+// Converts a number to decimal. `limbs` are least significant first, and are emptied.
 std::string to_decimal(std::vector<uint32_t> &limbs) {
   constexpr uint64_t kBillion = 1'000'000'000;
   std::string reversed;

@@ -1,4 +1,4 @@
-// The encodings of numbers and strings inside a pickle. Each gives nothing for malformed input.
+// Decoders for the numbers and strings inside a pickle. Each returns nothing for malformed input.
 #pragma once
 
 #include <optional>
@@ -9,16 +9,17 @@
 
 namespace tw::pickle {
 
-// An Int or a BigInt. A number too long for Python itself to print becomes an opaque object.
+// These return an Int or a BigInt. A number too long for Python itself to print becomes an opaque
+// object.
 Value integer_from_bytes(std::string_view twos_complement, Heap &heap);
 std::optional<Value> integer_from_decimal(std::string_view digits, Heap &heap);
 
 std::optional<double> float_from_decimal(std::string_view text);
 
-// The repr() of a Python 2 string, quotes included, as bytes.
+// Decodes the repr() of a Python 2 string, including its quotes, into bytes.
 std::optional<std::string> unquote_string(std::string_view repr);
 
-// Python's raw-unicode-escape, as UTF-8.
+// Decodes Python's raw-unicode-escape into UTF-8.
 std::optional<std::string> unescape_unicode(std::string_view escaped);
 
 // The bytes of a value that is_bytes(), or nothing if they are wrongly encoded.

@@ -309,7 +309,7 @@ class Machine {
     push(result);
   }
 
-  // Without `type`, that comes first among the marked values.
+  // If `type` is absent, the class is the first of the values since the mark.
   void instantiate(Value type) {
     Values args = pop_to_mark();
     if (!type.present()) {

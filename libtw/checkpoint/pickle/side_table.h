@@ -1,4 +1,4 @@
-// Facts about the containers or the strings of a heap, kept beside it and found by their numbers.
+// A table of facts about a heap's containers or strings, indexed by their numbers.
 #pragma once
 
 #include <array>

@@ -9,19 +9,19 @@
 namespace tw::pickle {
 
 enum class Kind : uint8_t {
-  Absent,  // no value at all, which is not None
+  Absent,  // the lack of a value, as distinct from Python's None
   None,
   Bool,
   Int,
   Float,
-  // Those with text().
+  // The kinds from BigInt to Latin1 have text().
   BigInt,   // in decimal
   String,   // UTF-8, checked only if it is short: see Heap::kLongText
   String2,  // Python 2's str, which may be text or bytes
   Bytes,
   ByteArray,
   Latin1,  // bytes, still written as the UTF-8 of their Latin-1 characters
-  // Those with a node().
+  // The kinds from Tuple to Object have a node().
   Tuple,
   List,
   Dict,  // keys and values alternate
@@ -29,7 +29,7 @@ enum class Kind : uint8_t {
   FrozenSet,
   Object,
   Global,
-  // A number that means something to whoever interprets the pickle. The machine makes none.
+  // A number whose meaning is up to the pickle's interpreter. The decoder never makes one.
   Foreign,
 };
 
@@ -38,7 +38,7 @@ struct Object;
 struct Global;
 class LongText;
 
-// Two words, copied freely. What it points to lives in a Heap.
+// A Value is two words, and is copied freely. Whatever it points to lives in a Heap.
 class Value {
  public:
   constexpr Value() = default;
@@ -46,7 +46,7 @@ class Value {
   static Value boolean(bool value) { return {Kind::Bool, value}; }
   static Value of(int64_t value) { return {Kind::Int, value}; }
   static Value foreign(size_t number) { return {Kind::Foreign, static_cast<int64_t>(number)}; }
-  // Short text, with the number by which tables beside its heap find it.
+  // Makes short text with a number, which a SideTable can use as an index.
   static Value numbered(Kind kind, std::string_view text, uint32_t number) {
     Value value(kind, text);
     value.header_ |= kIsNumbered | uint64_t{number} << 32;
@@ -70,7 +70,7 @@ class Value {
   bool is_bytes() const { return kind() >= Kind::String2 && kind() <= Kind::Latin1; }
   bool has_node() const { return kind() >= Kind::Tuple && kind() <= Kind::Object; }
 
-  // Each is for the kinds that have it.
+  // Each accessor is valid only for the kinds that hold such content.
   int64_t integer() const { return integer_; }
   double real() const { return real_; }
   size_t text_size() const {
@@ -101,7 +101,7 @@ class Value {
   std::string_view read_long_text() const;
 
   static constexpr uint64_t kIsLong = 1 << 8, kIsNumbered = 1 << 9, kSizeShift = 10;
-  uint64_t header_ = 0;  // the kind, those two bits, the size of the text, and its number
+  uint64_t header_ = 0;  // the kind, kIsLong, kIsNumbered, the text's size and the text's number
   union {
     int64_t integer_ = 0;
     double real_;
@@ -124,20 +124,22 @@ struct Array {
 
 struct Node {
   Array items{};
-  uint32_t id = 0;  // from 0 up in each heap, for tables beside it
+  uint32_t id = 0;  // counts from 0 in each heap, and indexes SideTables
 };
 
 struct Global {
   std::string_view module, name;
-  mutable const void *note = nullptr;  // for an interpreter to keep what it found out
+  mutable const void *note = nullptr;  // where an interpreter caches its rule for this global
 };
 
-// What Python would have made by calling something. `items` holds what was appended to it.
+// A record of an object that Python would have made by a call. `items` holds what was appended to
+// the object.
 struct Object : Node {
   enum class Form : uint8_t { Call, Instance, PersistentId };
-  // An interpreter's finding: that this is a container with nothing to it but its items or entries,
-  // or a value whose fields are only bookkeeping. A holder stands in for bytes that are a
-  // checkpoint: its `callable` is the value that was saved, and its `kwargs` what the bytes hold.
+  // What an interpreter found the object to be. A Mapping or a Sequence is a container with nothing
+  // but its entries or items. An Opaque object's fields are only bookkeeping. A Holder replaces
+  // bytes that contain a checkpoint: its `callable` is the value that was saved, and its `kwargs`
+  // is the checkpoint's content.
   enum class Role : uint8_t { Unknown, Mapping, Sequence, Opaque, Holder };
 
   Form form = Form::Call;
@@ -153,7 +155,7 @@ struct Object : Node {
 
 inline Object &Value::object() const { return static_cast<Object &>(*node_); }
 
-// The value, or what it stands for.
+// Returns what an interpreted object stands for, or else `value` itself.
 inline Value meaning(Value value) {
   return value.is(Kind::Object) && value.object().meaning.present() ? value.object().meaning
                                                                     : value;

@@ -5,7 +5,7 @@
 namespace tw {
 namespace {
 
-// _load_type(name) gives one of the interpreter's own types. Only these have rules.
+// _load_type(name) gives one of Python's built-in types. Only the four below have rules.
 Value load_type(const Call &call) {
   for (const std::string_view name : {"set", "frozenset", "bytes", "bytearray"}) {
     if (call.arg(0).is_text(name)) return call.interpreter.document.heap.global("builtins", name);

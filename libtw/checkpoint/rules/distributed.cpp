@@ -8,8 +8,8 @@
 namespace tw {
 namespace {
 
-// A strided placement gives a rank this many runs at most. FSDP makes it the number of
-// tensor-parallel ranks.
+// The largest split factor of a strided placement, which bounds the number of runs that a rank
+// holds. FSDP sets the split factor to the number of tensor-parallel ranks.
 constexpr int64_t kMaxSplitFactor = 1 << 16;
 
 // Records -----------------------------------------------------------------------------------------
@@ -19,7 +19,8 @@ std::string_view class_of(Value record) {
   return type.is(Kind::Global) ? type.global().name : "";
 }
 
-// A member of an object's state, which is its __dict__, or a pair of that and its __slots__.
+// Looks up a member of an object's state. The state is either the object's __dict__, or the pair
+// (__dict__, __slots__).
 Value member(Interpreter &interpreter, Value state, std::string_view name) {
   const Values pair = interpreter.sequence(state).value_or(Values());
   if (pair.size() != 2) return interpreter.lookup(state, name);
@@ -32,7 +33,8 @@ Value attribute(Interpreter &interpreter, Value record, std::string_view name) {
   return record.is(Kind::Object) ? member(interpreter, record.object().state, name) : Value();
 }
 
-// A tensor that can be a piece. One that is computed can't, so that loading recurses only once.
+// Returns the tensor if it can be a piece. A computed tensor can't, so that loading recurses only
+// once.
 const Leaf *plain_leaf(Interpreter &interpreter, Value value) {
   const Leaf *leaf = interpreter.document.leaf(value);
   return leaf && leaf->problem.empty() && !leaf->computed_from_others ? leaf : nullptr;
@@ -70,8 +72,8 @@ std::optional<Dims> mesh_shape(Interpreter &interpreter, Value mesh) {
   return sizes;
 }
 
-// The mesh's axes in the order that they cut the tensor: from left to right, unless `shard_order`
-// lists (a dimension of the tensor, the axes that cut it).
+// Returns the mesh's axes in the order that they shard the tensor. That order is left to right,
+// unless `shard_order` gives another as pairs of (tensor dimension, the axes that shard it).
 Dims cutting_order(Interpreter &interpreter, Value spec, int axis_count) {
   Dims order;
   const auto add = [&](int64_t axis) {
@@ -105,7 +107,7 @@ int64_t size_of(const Runs &runs) {
                                [](const Run &run) { return run.size; });
 }
 
-// As torch.chunk cuts: the last chunks may be short or empty.
+// Returns chunk `index` of `count`, as torch.chunk splits: the last chunks may be short or empty.
 Run chunk(Run whole, int64_t count, int64_t index) {
   const int64_t full = ceil_div(whole.size, count);
   if (whole.size == 0 || index >= ceil_div(whole.size, full)) return {whole.start, 0};
@@ -146,7 +148,8 @@ class Holding {
     for (const int64_t size : pieces.shape) runs_.push_back({{0, size}});
   }
 
-  // For the rank at `index` along an axis of `count` ranks. False if the placement is not known.
+  // Applies a placement for the rank at `index` along an axis of `count` ranks. Returns false if
+  // the placement is unknown.
   bool apply(Value placement, int64_t count, int64_t index) {
     const std::string_view type = class_of(placement);
     if (type == "Replicate" || count == 1) return true;
@@ -154,7 +157,8 @@ class Holding {
     return (type == "Partial" || type == "_Partial") && partial(placement, count, index);
   }
 
-  // Adds a piece for each box of `local`. False if its shape is not what the placements give.
+  // Adds a piece for each box of `local`. Returns false if `local`'s shape disagrees with the
+  // placements.
   bool add_pieces(const Leaf &local) {
     Dims shape;
     for (const Runs &runs : runs_) shape.push_back(size_of(runs));
@@ -265,7 +269,8 @@ bool add_sharded_tensor(Interpreter &interpreter, Value state, Pieces &pieces) {
   return true;
 }
 
-// What a program set on a DTensor, whose state is a pair of that and its slots.
+// Returns the attributes that a program set on a DTensor, whose state is the pair (attributes,
+// slots).
 Value own_attributes(Interpreter &interpreter, Value state) {
   const Values pair = interpreter.sequence(state).value_or(Values());
   if (pair.size() != 2) return {};

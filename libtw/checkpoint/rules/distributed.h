@@ -5,7 +5,8 @@
 
 namespace tw {
 
-// What a call of _rebuild_from_type_v2 stands for, if it makes one of those two from plain tensors.
+// Interprets a call of _rebuild_from_type_v2 that makes a DTensor or a ShardedTensor from plain
+// tensors. Returns an absent value for any other call.
 Value distributed_tensor(const Call &call);
 
 }  // namespace tw

@@ -52,7 +52,8 @@ void Interpreter::run(size_t first) {
 }
 
 Value Interpreter::resolve(Value value) {
-  // Marked first, so that a record inside itself stays a record.
+  // The record is marked as interpreted first, so that a record that contains itself ends the
+  // recursion.
   if (value.is(Kind::Object) && !std::exchange(value.object().interpreted, true)) {
     const Nested nested(document);
     Object &object = value.object();

@@ -15,13 +15,15 @@ namespace tw {
 
 // What the container knows about the storages that a pickle refers to.
 struct Storages {
-  // The storage called `key`, in native byte order as far as `dtype` tells, of at least `size`
-  // bytes. Null if it is lost from a file that is being salvaged.
+  // Returns the storage called `key`, which has at least `size` bytes. Its elements are in native
+  // byte order, assuming that they are of `dtype`. Returns null if the storage is lost from a file
+  // that is being salvaged.
   std::function<std::shared_ptr<Storage>(std::string_view key, tw_dtype dtype, int64_t size)> find;
   bool byte_swapped = false;
-  // What the pickle lies in, if that has a checksum. Reading an array verifies it.
+  // The record that holds the pickle, if that record has a checksum. Reading a NumPy array verifies
+  // it.
   Source pickle{};
-  // For a container with persistent ids of its own: what one stands for.
+  // Resolves a persistent id, for a container that has its own scheme of ids.
   std::function<Value(Value id)> resolve_id{};
 };
 
@@ -34,13 +36,13 @@ struct Call {
   const pickle::Global &callable;
   Values args;
 
-  // Resolved; Kind::Absent past the last.
+  // Returns the resolved argument, or an absent value if `index` is past the last.
   Value arg(size_t index) const;
   [[noreturn]] void malformed() const;
 };
 
-// `apply` gives what the record stands for, or nothing to leave it a record, maybe a changed one.
-// A name that starts or ends with '*' matches by its other end.
+// `apply` returns the value that the record stands for. It may instead return an absent value to
+// keep the record, which it may have changed. A `name` may start or end with the wildcard '*'.
 struct Rule {
   std::string_view module, name;
   Value (*apply)(const Call &call);
@@ -55,7 +57,8 @@ std::span<const Rule> torch_rules();
 pickle::Decoded decode_pickle(const Source &input, Document &document,
                               const pickle::AfterBuild &after_build = nullptr);
 
-// The dtype of "FloatStorage", "FloatTensor" and their kin. The quantized ones give their integers.
+// The dtype of a class such as "FloatStorage" or "FloatTensor". A quantized class gives the integer
+// dtype that it stores.
 tw_dtype dtype_of_class(std::string_view name, std::string_view suffix);
 
 // What one of torch's persistent ids stands for.
@@ -71,10 +74,10 @@ class Interpreter {
   // What `value` stands for.
   Value resolve(Value value);
 
-  // Treats `object` as a call of `callable`. Nothing if no rule makes a value of it.
+  // Interprets `object` as a call of `callable`. Returns an absent value if no rule gives one.
   Value apply(pickle::Object &object, Value callable, Values args);
 
-  // As in values.h, for values that may not have been resolved yet.
+  // These accessors are like those of values.h, but they resolve the value first.
   std::optional<Values> sequence(Value value) { return sequence_of(resolve(value)); }
   std::optional<Values> mapping(Value value) { return mapping_of(resolve(value)); }
   Value lookup(Value dict, std::string_view key) { return resolve(tw::lookup(resolve(dict), key)); }

@@ -37,7 +37,7 @@ std::shared_ptr<Storage> array_storage(const Call &call, Value data, ArrayType t
   };
   const bool encoded = data.is(Kind::Latin1);
   const int64_t stored = static_cast<int64_t>(data.text_size());
-  // Each byte is encoded in one or two.
+  // Latin-1 text takes one or two bytes of UTF-8 for each byte of data.
   check_size(encoded ? std::clamp(size, stored / 2, stored) : stored);
   const Source source = call.interpreter.document.heap.source_of(data);
   if (!encoded && !type.byte_swapped && !source.shares_memory())
@@ -93,8 +93,9 @@ Value array_in_order(const Call &call, const ArrayType &type, Value data, Dims s
   return array(call, type, data, shape, axes);
 }
 
-// An array's state is ([version,] shape, dtype, is_fortran, data). A subclass may put items of its
-// own around those, or pair the whole with its attributes. Returns the items from the shape on.
+// An array's state is ([version,] shape, dtype, is_fortran, data). A subclass may put its own items
+// around these fields, or pair the whole tuple with its attributes. Returns the items from the
+// shape on.
 Values array_fields(Interpreter &interpreter, Value state) {
   constexpr size_t kMaxItemsBefore = 8;
   const Values outer = interpreter.sequence(state).value_or(Values());
@@ -110,7 +111,8 @@ Values array_fields(Interpreter &interpreter, Value state) {
   return {};
 }
 
-// The array that `fields` describe, as of `type` and with `data` for its elements.
+// Makes an array with the shape and the order in `fields`, the given `type`, and `data` as its
+// elements.
 Value array_of_fields(const Call &call, Values fields, const ArrayType &type, Value data) {
   const std::optional<Dims> shape = call.interpreter.dims(fields[0]);
   if (!shape) call.malformed();
@@ -118,7 +120,8 @@ Value array_of_fields(const Call &call, Values fields, const ArrayType &type, Va
                         fields[2].integer() != 0);
 }
 
-// pandas marks a missing string with NaN.
+// Whether a list of objects has a float near its start. NaN doesn't count, since pandas marks a
+// missing string with NaN.
 bool starts_with_numbers(Value objects) {
   constexpr size_t kMaxSearched = 64;
   const Values items = sequence_of(objects).value_or(Values());
@@ -160,7 +163,8 @@ Value reduced_array(const Call &call) {
   return call.interpreter.apply(object, object.callable, object.args.node().items.values());
 }
 
-// A masked array's state goes on with the mask and the fill value. It becomes a dict of the three.
+// A masked array's state is an array's, followed by the mask and the fill value. This rule replaces
+// the state by a dict of the data, the mask and the fill value.
 Value masked_array(const Call &call) {
   const Values fields = array_fields(call.interpreter, call.object.state);
   if (fields.size() < 6) return reconstruct(call);
@@ -186,15 +190,16 @@ Value array_in_side_file(const Call &call) {
                               "; read the pickle with joblib.load, and dump it again")));
 }
 
-// From protocol 3 on, the standard library's array is _array_reconstructor(class, type code,
-// format, data). Each format after the first two is followed by its big-endian one.
+// From protocol 3 on, an array.array is _array_reconstructor(class, type code, format, data).
+// Formats 0 and 1 are single bytes. After them, each even format is little-endian, and the next one
+// is its big-endian twin.
 Value packed_array(const Call &call) {
   constexpr tw_dtype kFormats[] = {TW_UINT16, TW_INT16, TW_UINT32,  TW_INT32,
                                    TW_UINT64, TW_INT64, TW_FLOAT32, TW_FLOAT64};
   const Value number = call.arg(2), data = call.arg(3);
   if (!number.is(Kind::Int) || number.integer() < 0 || !data.is(Kind::Bytes)) return {};
   const int64_t format = number.integer();
-  if (format / 2 > std::ssize(kFormats)) return {};  // characters
+  if (format / 2 > std::ssize(kFormats)) return {};  // the remaining formats are characters
   const tw_dtype dtype = format == 0 ? TW_UINT8 : format == 1 ? TW_INT8 : kFormats[format / 2 - 1];
   const int64_t count = static_cast<int64_t>(data.text_size()) / info(dtype).size;
   return array_in_order(call, {.code = "", .dtype = dtype, .byte_swapped = format % 2 == 1}, data,

@@ -19,7 +19,7 @@ void prepend(Heap &heap, pickle::Array &array, Values initial) {
 
 // OrderedDict(), Counter({...}) and, from Python 2, OrderedDict([[key, value], ...]).
 Value as_mapping(const Call &call, Value initial) {
-  if (!initial.present()) {  // as for every tensor's hooks
+  if (!initial.present()) {  // the common case: every tensor's hooks are an empty OrderedDict
     call.object.role = Object::Role::Mapping;
     return {};
   }
@@ -86,7 +86,8 @@ Value new_object(const Call &call) {
   return call.args.empty() ? Value() : instance_of(call, call.arg(0), call.args.subspan(1));
 }
 
-// Below protocol 2, an instance is _reconstructor(type, base, the value as that base).
+// Below protocol 2, an instance is _reconstructor(type, base class, the value converted to the base
+// class).
 Value reconstructor(const Call &call) {
   if (call.args.size() != 3) return {};
   const Value content = call.arg(2);

@@ -54,7 +54,8 @@ tw_dtype dtype_before(std::string_view name, std::string_view suffix) {
                                 : TW_DTYPE_UNKNOWN;
 }
 
-// int1 to int7, and the unsigned ones, which no tensor can have.
+// Whether `name` is one of int1 to int7 or uint1 to uint7, which torch defines but no tensor can
+// have.
 bool is_shell_dtype(std::string_view name) {
   strip_prefix(name, "u");
   return strip_prefix(name, "int") && name.size() == 1 && name[0] >= '1' && name[0] <= '7';

@@ -5,7 +5,7 @@
 
 namespace tw {
 
-// `name` is such as "collections.OrderedDict".
+// `name` is a qualified name, such as "collections.OrderedDict".
 bool is_safe_global(std::string_view name);
 
 }  // namespace tw

@@ -5,10 +5,11 @@
 namespace tw {
 namespace {
 
-// So that many tensors which share a huge state can't take long.
+// The search is bounded, so that many tensors which share a huge state can't take long.
 constexpr size_t kMaxSearched = 256;
 
-// Classes whose other attributes only describe or cache the one tensor that they stand for.
+// A class that only wraps the tensor in `attribute`. Its other attributes describe or cache that
+// tensor.
 struct PlainWrapper {
   std::string_view module, name, attribute;
 };
@@ -19,7 +20,8 @@ constexpr PlainWrapper kPlainWrappers[] = {
     {"torchao.float8.fsdp_utils", "WeightWithDynamicFloat8CastTensor", "_tensor"},
 };
 
-// Any other attribute, even a number, could be a scale.
+// Returns the one value that a wrapper stands for. An unknown class qualifies only if it has a
+// single attribute, since any other attribute, even a number, could be a scale.
 Value sole_content(Interpreter &interpreter, const pickle::Global &type, Value attributes) {
   for (const PlainWrapper &known : kPlainWrappers) {
     if (known.module == type.module && known.name == type.name)

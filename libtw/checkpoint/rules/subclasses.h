@@ -9,7 +9,7 @@ namespace tw {
 Value attributes_in(Interpreter &interpreter, Value state);
 
 // `outer` is an unreadable instance of the class `type`, with attributes but no storage of its own.
-// The result has the values of an inner tensor if the class plainly stands for that one.
+// If the class only wraps one inner tensor, the result has that tensor's values.
 Leaf as_wrapper(Interpreter &interpreter, Leaf outer, Value type);
 
 }  // namespace tw

@@ -128,8 +128,8 @@ Value untyped_tensor(const Call &call) {
   return with_bits(call, strided(call, call.args, dtype_of(call, call.arg(6))), call.arg(7));
 }
 
-// Before torch 0.2, a tensor was an instance of a class such as FloatTensor, with those four as its
-// state. One with no dimensions was empty.
+// Before torch 0.2, a tensor was an instance of a class such as FloatTensor, whose state was
+// (storage, offset, shape, strides). A tensor with no dimensions was empty.
 Value tensor_instance(const Call &call) {
   const tw_dtype dtype = dtype_of_class(call.callable.name, "Tensor");
   const std::optional<Values> state = call.interpreter.sequence(call.object.state);
@@ -157,7 +157,8 @@ Value parameter(const Call &call) {
   return call.interpreter.document.add(std::move(leaf));
 }
 
-// An old Parameter or Variable has its data as an argument, first in its state, or as "data" there.
+// An old Parameter or Variable has its data in one of three places: its first argument, the first
+// item of its state, or the entry "data" of its state.
 Value variable(const Call &call) {
   Interpreter &interpreter = call.interpreter;
   const Values state = interpreter.sequence(call.object.state).value_or(Values());
@@ -314,8 +315,7 @@ Value wrapper_subclass(const Call &call) {
                            ", whose code libtw doesn't run; save it as a plain tensor"));
 }
 
-// Modules that pickle in ways of their own
-// ---------------------------------------------------------
+// Modules with their own pickling -----------------------------------------------------------------
 
 // A torch.fx module is rebuilt from (its attributes, the imports that its code needs).
 Value graph_module(const Call &call) {
@@ -345,7 +345,7 @@ Value uninitialized(const Call &call) {
                     "it belongs to a lazy module that never ran, and so has no data");
 }
 
-// The first that matches is taken.
+// The first rule that matches is used.
 constexpr Rule kRules[] = {
     {"torch._utils", "_rebuild_tensor", tensor},
     {"torch._utils", "_rebuild_tensor_v2", tensor},

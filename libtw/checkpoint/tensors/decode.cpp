@@ -8,7 +8,8 @@
 namespace tw {
 namespace {
 
-// Replaces every `step`-th number of `size` bytes, from number `first`, by `change` of it.
+// Replaces every `step`-th number, starting at number `first`, by `change(number)`. Each number has
+// `size` bytes.
 template <class Change>
 void change_numbers(const Bytes &bytes, int64_t size, int64_t first, int64_t step, Change change) {
   const auto run = [&]<class T>(T number) {

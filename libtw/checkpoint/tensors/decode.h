@@ -1,4 +1,4 @@
-// Steps between the bytes in a file and the elements of a tensor.
+// Transformations from the bytes in a file to the elements of a tensor.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,8 @@ void swap_byte_order(const Bytes &bytes, tw_dtype dtype);
 // Negates each element, or with `conjugate`, its imaginary part, in place.
 void flip_signs(const Bytes &bytes, tw_dtype dtype, bool conjugate);
 
-// A storage that holds `source` with its byte order swapped, unless `dtype` has none.
+// Returns a storage that holds `source` with its byte order swapped, or `source` itself for a
+// one-byte dtype.
 std::shared_ptr<Storage> byte_swapped(std::shared_ptr<Storage> source, tw_dtype dtype);
 
 // A storage that, when first read, copies `source` and applies `change` to the copy.

@@ -9,15 +9,17 @@ namespace tw {
 
 // Each gives TW_DTYPE_UNKNOWN, or an empty code, where there is no match.
 
-// Without the byte order: "f4".
+// NumPy's codes are given without the byte order, as in "f4".
 tw_dtype dtype_of_numpy_code(std::string_view code);
 std::string_view numpy_code(tw_dtype dtype);
 
-// "F32". The shape of an "F4" tensor counts single numbers, where torch's counts pairs.
+// safetensors' codes are like "F32". The shape of an "F4" tensor counts single numbers, whereas
+// torch's shape counts pairs.
 tw_dtype dtype_of_safetensors_code(std::string_view code);
 std::string_view safetensors_code(tw_dtype dtype);
 
-// "Float", as in torch.FloatStorage and torch.FloatTensor. Later dtypes have no such classes.
+// torch's codes are like "Float", as in torch.FloatStorage and torch.FloatTensor. Newer dtypes have
+// no such classes.
 tw_dtype dtype_of_torch_code(std::string_view code);
 std::string_view torch_code(tw_dtype dtype);
 

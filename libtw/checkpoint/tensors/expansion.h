@@ -1,4 +1,4 @@
-// What making sparse and expanded tensors dense adds to a load that holds them all at once.
+// Counts the memory that making sparse and expanded tensors dense adds to a load of all tensors.
 #pragma once
 
 #include "checkpoint/document/document.h"

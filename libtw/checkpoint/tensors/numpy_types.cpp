@@ -22,7 +22,8 @@ Value field_of(Value dtype, Field field) {
   return dtype.is(Kind::Object) ? item_of(dtype.object().state, field) : Value();
 }
 
-// Fields may share their dtypes, and so multiply. Once `visits` is spent, the answer is yes.
+// Fields may share their dtypes, so their number can grow exponentially. Once `visits` is used up,
+// this returns true.
 bool holds_numbers(Value dtype, int &visits) {
   if (--visits < 0 || array_type(dtype).is_numeric()) return true;
   if (const Value element = item_of(field_of(dtype, kSubarray), 0); element.present())
@@ -51,7 +52,7 @@ ArrayType array_type(Value dtype) {
   ArrayType type;
   if (code.is_text()) {
     type = {code.text(), dtype_of_numpy_code(code.text())};
-    // A size that the state lacks is in the code.
+    // The item size is the number in the code, unless the state gives one below.
     if (!type.code.empty())
       std::from_chars(type.code.data() + 1, type.code.data() + type.code.size(), type.item_size);
   } else if (code.is(Kind::Global) && code.global().module == "ml_dtypes") {

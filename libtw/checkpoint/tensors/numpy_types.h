@@ -27,7 +27,7 @@ struct ArrayType {
 // `dtype` is the record of a call of numpy.dtype, which need not have been interpreted.
 ArrayType array_type(pickle::Value dtype);
 
-// Whether `dtype` is that of records with a number among their fields.
+// Whether `dtype` is a structured dtype with at least one numeric field.
 bool has_numeric_fields(pickle::Value dtype);
 
 }  // namespace tw

@@ -15,11 +15,11 @@ namespace {
 
 // Geometry ----------------------------------------------------------------------------------------
 
-// How a piece lies among those before it.
+// How a piece relates to the pieces before it.
 struct Fit {
-  bool adds = false;      // it holds elements that none of them does
-  bool overlaps = false;  // it holds elements that one of them does
-  bool repeats = false;   // it has the same box as one of them
+  bool adds = false;      // it holds elements that no earlier piece does
+  bool overlaps = false;  // it holds elements that an earlier piece does
+  bool repeats = false;   // it has the same box as an earlier piece
 };
 
 // The tensor, cut at every face of every piece. A piece covers whole cells, and a regular tiling
@@ -72,7 +72,7 @@ class Grid {
   }
 
  private:
-  // The budget bounds the time that a crafted tiling can take, too.
+  // Charging the memory budget also bounds the time that a crafted tiling can take.
   void spend(Checked cells) {
     const Checked cost = cells * 16 * (std::ssize(cuts_) + 1);
     budget_.spend(cost.ok() ? cost.value() : INT64_MAX);
@@ -118,7 +118,7 @@ int64_t stored_bytes(const std::vector<Piece> &pieces) {
 
 // Values ------------------------------------------------------------------------------------------
 
-// The pieces of one term, and how each lies among those before it.
+// The pieces of one term, each with its Fit.
 using Tiling = std::vector<std::pair<Piece, Fit>>;
 
 View box_of(const Piece &piece, View whole) {
@@ -145,8 +145,8 @@ bool same_bits(const View &a, const std::byte *in_a, const View &b, const std::b
 }
 
 void assemble(const Tiling &tiling, const View &whole) {
-  // Going backwards leaves each element as the first piece that holds it has it. So a piece is read
-  // twice only if it both adds and overlaps.
+  // The pieces are copied last to first, so each element ends up with the value of the first piece
+  // that holds it. A piece is then read twice only if it both adds elements and overlaps.
   for (const auto &[piece, fit] : tiling | std::views::reverse) {
     if (fit.adds) piece.leaf.tensor().read_into(box_of(piece, whole));
   }
@@ -175,7 +175,8 @@ T combined(Reduction reduction, T a, T b) {
   }
 }
 
-// Reduces in T, whose dtype is `wide`, and so rounds once.
+// Reduces the terms in the wide type T, whose dtype is `wide`, so that the result is rounded only
+// once.
 template <class T>
 void reduce(const std::vector<Tiling> &terms, Reduction reduction, tw_dtype wide,
             const View &whole) {

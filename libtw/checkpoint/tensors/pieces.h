@@ -8,11 +8,11 @@
 
 namespace tw {
 
-// A box of a tensor's elements.
+// A rectangular block (a box) of a tensor's elements.
 struct Piece {
   Dims offsets;
   Leaf leaf;
-  int64_t rank = 0;  // that saved it
+  int64_t rank = 0;  // the rank that saved the piece
   int64_t term = 0;  // see Pieces::terms
 };
 
@@ -23,7 +23,8 @@ struct Pieces {
   tw_dtype dtype;
   Dims shape;
   std::vector<Piece> found{};
-  // The tensor is the reduction of this many tensors of its shape, and each piece belongs to one.
+  // With a Partial placement, the tensor is the reduction of this many tensors of its shape, called
+  // terms. Each piece belongs to one term.
   int64_t terms = 1;
   Reduction reduction = Reduction::Sum;
 };
@@ -32,15 +33,15 @@ struct Assembly {
   // If a part of the tensor is missing, the leaf raises when it is read, and keeps the pieces in
   // Leaf::pieces. It also raises if pieces turn out to differ where they overlap.
   Leaf leaf;
-  // The rank of the first piece that overlaps earlier ones and is not a replica of one. No single
-  // save cuts a tensor in two ways.
+  // The rank of the first piece that overlaps earlier pieces without being a replica of one. Such a
+  // piece is from another save, since no single save shards a tensor in two ways.
   std::optional<int64_t> stray_rank{};
 };
 
 // Checks the geometry, and reads no element. A piece outside the tensor is an error.
 Assembly put_together(Pieces pieces, Document &document);
 
-// The problem of a tensor that has a part missing.
+// The Leaf::problem of a tensor that has a part missing.
 inline constexpr std::string_view kOnlyASlice =
     "it is one rank's slice of a distributed tensor; open the folder that holds the files of all "
     "ranks";

@@ -16,7 +16,8 @@ constexpr QuantizedType kTypes[] = {{"QInt8Storage", "qint8", TW_INT8, 1},
                                     {"QUInt4x2Storage", "quint4x2", TW_UINT8, 2},
                                     {"QUInt2x4Storage", "quint2x4", TW_UINT8, 4}};
 
-// A byte for each number. The first of those in a stored byte is in its low bits.
+// Unpacks sub-byte numbers into one byte each. The first number of a stored byte is in its low
+// bits.
 std::shared_ptr<Storage> unpacked(const Leaf &storage, int per_byte) {
   const int64_t size = storage.layout.count() * per_byte;
   return std::make_shared<Storage>(Source::decoded(size, [packed = storage, per_byte, size] {
@@ -32,7 +33,7 @@ std::shared_ptr<Storage> unpacked(const Leaf &storage, int per_byte) {
   }));
 }
 
-// `count` numbers, from a tensor, a list or a lone number.
+// Makes a tensor of `count` numbers from a tensor, a list or a single number.
 std::optional<Leaf> table_of(Value value, int64_t count, Document &document) {
   value = meaning(value);
   if (const Leaf *leaf = document.leaf(value)) {
@@ -60,7 +61,7 @@ void dequantize(const Tensor &stored, const Tensor &scales, const Tensor &zero_p
                zero_copy = zero_points.converted(TW_FLOAT64);
   const auto *scale = reinterpret_cast<const double *>(scale_copy.data());
   const auto *zero = reinterpret_cast<const double *>(zero_copy.data());
-  // The integers are widened where their floats will go.
+  // The integers are widened to int32 in the result's memory, and then converted in place.
   stored.read_into({result.data, TW_INT32, result.shape, result.strides});
   const int64_t count = result.count(), run = axis < 0 ? count : result.strides[axis];
   for (int64_t start = 0; start < count; start += run) {

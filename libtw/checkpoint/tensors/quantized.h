@@ -13,7 +13,7 @@ struct QuantizedType {
   int per_element;  // how many numbers share one stored element
 };
 
-// By the name of its storage's class or of its dtype, or null.
+// Finds a type by the name of its storage class or of its dtype. Returns null if there is none.
 const QuantizedType *quantized_type(std::string_view name);
 
 // `quantizer` is (scheme, scale, zero point) or (scheme, scales, zero points, axis), already

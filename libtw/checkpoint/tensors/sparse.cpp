@@ -16,7 +16,7 @@ constexpr SparseLayout kLayouts[] = {{"sparse_coo", false, false, false},
                                      {"sparse_bsr", true, false, true},
                                      {"sparse_bsc", true, true, true}};
 
-// Adds `count` numbers to as many others. Entries with the same index are summed, as in torch.
+// Adds `count` numbers from `terms` to `sums`. Entries with the same index are summed, as in torch.
 using AddRun = void (*)(std::byte *sums, const std::byte *terms, int64_t count);
 
 template <class T>
@@ -36,7 +36,7 @@ void or_run(std::byte *sums, const std::byte *terms, int64_t count) {
   for (int64_t i = 0; i < count; ++i) sums[i] |= terms[i];
 }
 
-// Null for the dtypes that torch can't add either.
+// Returns null for the dtypes that torch can't add either.
 AddRun adder_for(tw_dtype dtype) {
   switch (info(dtype).component) {
     case TW_BOOL: return or_run;
@@ -56,7 +56,8 @@ AddRun adder_for(tw_dtype dtype) {
   }
 }
 
-// Adds the values, one run of the dense dimensions after another, into a tensor of zeros.
+// Scatters the values into a tensor of zeros. Each call adds one run, which covers the dense
+// dimensions.
 class Scatter {
  public:
   Scatter(const View &dense, const Leaf &values, int sparse_dims)
@@ -69,7 +70,7 @@ class Scatter {
     for (int dim = sparse_dims; dim < dense.ndim(); ++dim) run_bytes_ *= dense.shape[dim];
   }
 
-  // `position` counts runs.
+  // `position` is measured in runs.
   void add_next(int64_t position) {
     add_(dense_.data + position * run_bytes_, next_,
          run_bytes_ / info(info(dense_.dtype).component).size);
@@ -90,7 +91,7 @@ class Indices {
       : tensor_(stored.tensor().converted(TW_INT64)),
         data_(reinterpret_cast<const int64_t *>(tensor_.data())) {}
 
-  // Index number `at`, which must lie from `low` to `high`.
+  // Returns index number `at`, after checking that it lies in [low, high].
   int64_t within(int64_t at, int64_t low, int64_t high) const {
     if (data_[at] < low || data_[at] > high)
       fail_damaged("a sparse tensor has the index ", data_[at], ", which is out of bounds");

@@ -13,11 +13,11 @@ struct SparseLayout {
   bool compressed, by_column, blocked;
 };
 
-// By torch's name for it, such as "torch.sparse_csr", or null.
+// Finds a layout by torch's name for it, such as "torch.sparse_csr". Returns null if there is none.
 const SparseLayout *sparse_layout(std::string_view name);
 
-// `parts` are the indices, compressed and plain if the layout has both, and then the values. Their
-// shapes are checked now, and the indices when the tensor is read.
+// `parts` holds the index tensors (first the compressed one, if the layout has two) and then the
+// values. Their shapes are checked at once, and the indices when the tensor is read.
 Leaf densified(const SparseLayout &layout, const Dims &shape, std::span<const Leaf *const> parts,
                const Document &document);
 

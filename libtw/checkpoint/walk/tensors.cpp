@@ -22,7 +22,7 @@ WalkTensors::WalkTensors(const Checkpoint &checkpoint, uint64_t flags, const Ski
 }
 
 void WalkTensors::skip_unreadable(const Skip &skip) {
-  // In a file that is being salvaged, a tensor that fails to read is one more to skip.
+  // When a file is being salvaged, a tensor that fails to read is skipped too.
   const bool may_be_damaged = skip && checkpoint_.document().salvage;
   for (size_t i = 0; i < checkpoint_.count(); ++i) {
     const Leaf &leaf = checkpoint_.leaf(i);

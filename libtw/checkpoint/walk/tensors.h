@@ -1,4 +1,5 @@
-// The tensors of a checkpoint's whole value: which are left out, and the memory of the others.
+// Decides which tensors of a checkpoint's whole value are left out, and owns the memory of the
+// others.
 #pragma once
 
 #include <unordered_map>
@@ -10,8 +11,8 @@ namespace tw {
 
 class WalkTensors {
  public:
-  // Tells `skip` of the tensors that can't be read, or throws without it. Then, unless `flags` has
-  // TW_TREE_LAZY, it reads all named tensors into memory of their own.
+  // Reports each unreadable tensor to `skip`, or throws if `skip` is empty. Then reads all named
+  // tensors into memory of their own, unless `flags` has TW_TREE_LAZY.
   WalkTensors(const Checkpoint &checkpoint, uint64_t flags, const Skip &skip);
 
   bool in_parts(const Leaf &leaf) const { return (flags_ & TW_TREE_PARTS) && leaf.parts.present(); }
@@ -29,7 +30,7 @@ class WalkTensors {
   struct Owned {
     Bytes bytes;
     std::shared_ptr<Storage> storage;
-    uint32_t id = 0;  // for the walk to note its value in
+    uint32_t id = 0;  // the id that the walk gave the storage's value, or 0
   };
 
   // The copy of a tensor's storage, which all tensors that share the storage get.
@@ -39,7 +40,7 @@ class WalkTensors {
   bool is_dense(const Leaf &leaf) const { return leaf.problem.empty() && !in_parts(leaf); }
   void skip_unreadable(const Skip &skip);
   void read_named();
-  // Returns the storage's entry if it is new.
+  // Adds an entry for the leaf's storage and returns it. Returns null if the entry already exists.
   Owned *reserve(const Leaf &leaf);
 
   const Checkpoint &checkpoint_;

@@ -76,7 +76,8 @@ class Tree::Builder {
     move_items(const_cast<tw_value &>(*part), step.value.count);
   }
 
-  // Moves the top of the stack to the end of a value's items, whose room is a power of two.
+  // Moves `count` values from the top of the stack to the end of `value`'s items. The capacity of
+  // the items is always a power of two.
   void move_items(tw_value &value, size_t count) {
     if (count == 0) return;
     auto *items = const_cast<const tw_value **>(value.items);

@@ -20,7 +20,7 @@ class Tree {
  private:
   class Builder;
 
-  std::pmr::monotonic_buffer_resource memory_;  // of the values, their items and their text
+  std::pmr::monotonic_buffer_resource memory_;  // holds the values, their items and their text
   std::vector<Handle> tensors_;
   const tw_value *root_;
 };

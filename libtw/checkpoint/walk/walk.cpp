@@ -33,7 +33,7 @@ int32_t kind_of(Value value) {
 
 Values if_present(const Value &value) { return {&value, value.present() ? 1u : 0u}; }
 
-// The content of text that can't be used where it lies.
+// Decodes text that can't be handed out in place.
 Bytes decoded(Value text) {
   if (text.is(Kind::String2)) return copy_of(text_of(text));
   // Reading from the source leaves no copy in the document.
@@ -81,7 +81,8 @@ inline tw_value &Walk::make_and_keep(int32_t kind, uint32_t &id) {
   return value;
 }
 
-// Returns whether the value had been made.
+// Adds a step that recalls the value `id` and returns true, or returns false if that value has not
+// been made yet.
 inline bool Walk::recall(uint32_t id) {
   if (id == kBeingMade) fail_damaged("a tuple in its pickle contains itself");
   if (id != 0) add_step(TW_STEP_RECALL).id = id;
@@ -200,7 +201,8 @@ bool Walk::give_tensor(Value value) {
   return begin_filling(value, id);
 }
 
-// A host hashes keys and the members of sets, which for shared tuples could take for ever.
+// The host language hashes dict keys and set members, which can take exponential time for shared
+// tuples. So that work is charged to the budget.
 void Walk::charge_for_hashing(Value key, int depth) {
   key = meaning(key);
   if (!key.has_node()) return;
@@ -258,7 +260,7 @@ void Walk::finish_making(const Making &making) {
 
 // Mutable values ----------------------------------------------------------------------------------
 
-// For an object or a tensor.
+// Starts filling the parts of an object or a tensor.
 bool Walk::begin_filling(Value value, uint32_t id) {
   Filling filling{value, {}, id, 0, TW_OBJECT_ARGS};
   if (!open_next_part(filling)) return true;
@@ -285,7 +287,8 @@ bool Walk::open_next_part(Filling &filling) const {
 }
 
 void Walk::advance_filling() {
-  Filling &filling = filling_.back();  // valid until a value that is given begins another
+  // This reference is valid only until give() starts filling another value.
+  Filling &filling = filling_.back();
   const bool has_keys = filling.value.is(Kind::Dict) || filling.part == TW_OBJECT_ASSIGNED;
   const bool is_set = filling.value.is(Kind::Set);
   while (!filling.items.empty() && filling.pending < kItemsPerFill) {

@@ -13,15 +13,15 @@
 namespace tw {
 
 // A tuple needs its items before it can be made, and a list must exist before its items if they
-// refer back to it. So a mutable container is made empty when it is met, and is filled once no
-// immutable one is half made. Neither cycles nor depth need recursion.
+// refer back to it. So a mutable container is made empty when it is first met, and is filled once
+// no immutable container is under construction. Neither cycles nor depth need recursion.
 class Walk {
  public:
   // `flags` are TW_TREE_* bits. The walk borrows `checkpoint`.
   Walk(const Checkpoint &checkpoint, uint64_t flags, const Skip &skip);
 
-  // The next steps, or none at the end. They, their text and their tensors last until the next
-  // call.
+  // Returns the next batch of steps, which is empty at the end. The steps, their text and their
+  // tensors are valid until the next call.
   std::span<const tw_step> next();
 
  private:
@@ -30,10 +30,10 @@ class Walk {
     Value value;
     Values items;
     uint32_t position = 0;
-    bool whole = false;  // lists among the items are needed with their content
+    bool whole = false;  // whether lists among the items must be complete before this value is made
   };
 
-  // A value that has been made, and gets the content of one part after another.
+  // A mutable value that has been made, and whose parts are being filled one after another.
   struct Filling {
     Value value;
     Values items;  // what is left of the current part
@@ -48,7 +48,8 @@ class Walk {
   void advance_filling();
   bool open_next_part(Filling &filling) const;
 
-  // Each returns false if it began a value that must be advanced before the next is given.
+  // These functions emit the steps for a value. Each returns false if it only started the value,
+  // which must then be advanced before the next value is given.
   bool give(Value value, bool whole = false);
   bool give_other(Value original, bool whole);
   bool give_container(Value value, bool whole);
@@ -84,7 +85,7 @@ class Walk {
   std::map<std::tuple<const void *, size_t, Kind>, uint32_t> other_ids_;
   uint32_t last_id_ = 0;
 
-  // The current batch, which the last value given may overfill a little.
+  // The current batch. It has spare room, since the last value may add a few steps past kBatchSize.
   std::vector<tw_step> steps_ = std::vector<tw_step>(kBatchSize + 4);
   size_t count_ = 0;
   std::vector<Bytes> held_texts_;
