@@ -179,7 +179,8 @@ class Conversion {
   }
 
   const tw_value &read_tree(uint64_t flags) {
-    const Skip skip = [](std::string_view, const std::string &) {};  // drop_unreadable() tells
+    // drop_unreadable() reports the skipped tensors, so this callback needn't.
+    const Skip skip = [](std::string_view, const std::string &) {};
     return *tree_.emplace(input_, TW_TREE_LAZY | flags, skip).root();
   }
 
@@ -188,14 +189,15 @@ class Conversion {
            entries_.size() == input_.count();
   }
 
-  // The input's whole value, in which a module becomes the flat dict of its tensors. Null if some
-  // tensor would be missing from that.
+  // Returns the input's whole value, in which each module becomes the flat dict of its tensors.
+  // Returns null if that value would lack any tensor.
   const tw_value *nested_value() {
     const bool keeps_forms = save_.float_dtype == TW_DTYPE_UNKNOWN;
     std::map<std::string_view, size_t> by_name;
     for (const Entry &entry : entries_) by_name.emplace(entry.name, entry.index);
     std::vector<bool> in_module(entries_.size());
-    std::set<std::pair<const Storage *, int64_t>> kept;  // where the tensors start that are written
+    // The storage and offset of each written tensor.
+    std::set<std::pair<const Storage *, int64_t>> kept;
     Names modules;
     const auto state_dict = [&](const std::string &name,
                                 std::string_view type) -> const tw_value & {
@@ -263,7 +265,8 @@ class Conversion {
     for (const Entry &entry : entries_)
       items.insert(items.end(),
                    {&arena_.text(entry.name), &arena_.tensor(input_.tensor(entry.index))});
-    // A state dict's attributes give the versions of its modules, by their names.
+    // A state dict's attribute _metadata gives the versions of its modules by name, so renaming
+    // invalidates it.
     const bool keeps_attributes =
         was_flat && writes_torch() && !renames_ && has_only_module_versions(root);
     note_lost_unnamed_values(root, keeps_attributes, notes_);
@@ -278,7 +281,7 @@ class Conversion {
            text_of(*state.items[0]) == "_metadata";
   }
 
-  // Only within one .pt do tied weights stay tied.
+  // Tied weights stay tied only within one .pt file.
   void note_untied(const std::vector<size_t> &shard_of) {
     std::map<size_t, size_t> first_shard;
     Names untied;
@@ -321,14 +324,14 @@ class Conversion {
     notes_.add_list(Loss, "left out the classes", classes);
   }
 
-  // Whether a global only serves to make tensors, or Python's own values.
+  // Whether a global serves only to make tensors or Python's built-in values.
   static bool is_pickling_aid(std::string_view name) {
     constexpr std::string_view kPrefixes[] = {"numpy",      "torch._utils.", "torch.storage.",
                                               "torch.jit.", "builtins.",     "copyreg."};
     return std::ranges::any_of(kPrefixes, [&](auto prefix) { return name.starts_with(prefix); });
   }
 
-  // A folder may hold a model in both of transformers' formats, and then safetensors is read.
+  // If a folder holds a model in both of transformers' formats, readers prefer safetensors.
   void note_preferred_model() {
     const std::string folder = path_.substr(0, path_.rfind('/') + 1);
     if (path_ != folder + "pytorch_model.bin") return;

@@ -10,15 +10,15 @@
 
 namespace tw {
 
-// As tw_convert_options.
+// The fields correspond to those of tw_convert_options.
 struct ConvertSettings {
-  SaveSettings save;  // its metadata and its approval are the conversion's to set
+  SaveSettings save;  // the conversion sets the metadata and the approval callbacks itself
   bool skip_unreadable = false;
   std::vector<std::string_view> include{}, exclude{}, strip_prefixes{};
   std::function<std::string(std::string_view)> map_name{};
 };
 
-// As tw_report.
+// The fields correspond to those of tw_report.
 struct Report {
   std::string path;
   size_t tensor_count = 0, shard_count = 0;

@@ -82,7 +82,7 @@ void note_lost_unnamed_values(const tw_value &root, bool keeps_root_attributes, 
         !(&value == &root && keeps_root_attributes)) {
       found.emplace("a dict's attributes, such as module versions");
     }
-    // Neither keys nor the classes of objects are values.
+    // Skip a dict's keys and an object's class, which are not values.
     for (size_t i = is_dict || is_object; i < items.size(); i += 1 + is_dict)
       stack.push_back(items[i]);
   }

@@ -10,11 +10,11 @@ namespace tw {
 // The checkpoint's scalars as the metadata of a safetensors file.
 const tw_value &scalars_as_metadata(const Checkpoint &checkpoint, ValueArena &arena, Notes &notes);
 
-// For a format with no place for the checkpoint's scalars.
+// Notes that the checkpoint's scalars are left out, for a format that has no place for them.
 void note_lost_scalars(const Checkpoint &checkpoint, Notes &notes);
 
 // Notes the values under `root` that are neither tensors nor scalars, and so have no names.
-// `keeps_root_attributes` says that those of `root` itself are written.
+// `keeps_root_attributes` says that the attributes of `root` itself are written.
 void note_lost_unnamed_values(const tw_value &root, bool keeps_root_attributes, Notes &notes);
 
 }  // namespace tw

@@ -11,10 +11,10 @@
 namespace tw {
 namespace {
 
-constexpr int64_t kMaxCounters = 64 << 10;  // in one tensor
+constexpr int64_t kMaxCounters = 64 << 10;  // the most elements in a counter tensor
 
-// The magnitude from which a number no longer rounds to a finite one of `dtype`, or, where the
-// dtype saturates, is further from its largest number than rounding explains.
+// The smallest magnitude that overflows `dtype`. For a dtype that saturates, it is the magnitude
+// from which the distance to the largest finite number exceeds the rounding error.
 double overflow_threshold(tw_dtype dtype) {
   switch (dtype) {
     case TW_FLOAT32: return 0x1p128 - 0x1p103;
@@ -88,8 +88,8 @@ int64_t RangeCheck::compare(std::string_view name, const View &before, const Vie
   const Wide *old_values = widened(before, 0), *new_values = widened(after, 1);
   const auto threshold = static_cast<Wide>(overflow_threshold(after.dtype));
   const Wide lower_threshold = after.dtype == TW_FLOAT8_E8M0FNU ? 0 : -threshold;
-  // An infinity is in the range of a dtype that keeps it. The loop has no branches, so that
-  // it is vectorised.
+  // An infinity is in range if the dtype preserves it. This test has no branches, so that the loop
+  // below is vectorised.
   const auto is_outside = [&](int64_t i) {
     const Wide value = old_values[i];
     return ((value >= threshold) | (value <= lower_threshold)) & (value != new_values[i]);

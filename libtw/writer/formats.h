@@ -14,7 +14,7 @@ void write_torch_zip(const tw_value &value, Output &output);
 void write_safetensors(const tw_value &value, const tw_value *metadata, Output &output);
 void write_npz(const tw_value &value, Output &output);
 
-// Deeper than Python itself pickles, and shallow enough for a small native stack.
+// The limit is deeper than Python itself can pickle, and shallow enough for a small native stack.
 inline constexpr size_t kMaxPickleDepth = 500;
 
 // Whether torch's safe mode can make this object: an OrderedDict or a torch.device, say.
@@ -24,7 +24,7 @@ bool is_safe_object(const tw_value &object);
 // for any other value, saying that `holder` can't hold it.
 std::span<const tw_value *const> flat_entries(const tw_value &value, std::string_view holder);
 
-// The tensors of such a dict, as they are to be written.
+// The tensors of a dict that flat_entries() accepts, as they are to be written.
 std::vector<Outgoing> flat_tensors(const tw_value &value, std::string_view holder,
                                    const Output &output);
 

@@ -20,7 +20,8 @@ bool is_torch_record(std::string_view name) {
   return name.starts_with("data/") || std::ranges::count(kRecords, name) > 0;
 }
 
-// Adds what a file holds that is no part of its value: code, say, or other files in its archive.
+// Adds to `losses` whatever a file holds besides its value, such as code or other files in its
+// archive.
 void add_lost_records(const std::string &path, std::string_view format, const Limits &limits,
                       Names &losses) {
   Document document({.limits = limits});
@@ -40,7 +41,8 @@ void add_lost_records(const std::string &path, std::string_view format, const Li
   if (!others.empty()) losses.push_back("left out files of its archive: " + listed(others));
 }
 
-// A sharded model opens as only its tensors.
+// Opening a sharded model gives only its tensors, so anything else in its shards or its index is a
+// loss.
 void add_lost_parts_of_shards(const Checkpoint &input, const std::string &index, Names &losses) {
   const Document &document = input.document();
   if (read_index(index).value_or(IndexContent()).has_other_entries)

@@ -7,8 +7,8 @@
 
 namespace tw {
 
-// Throws if any of `old_files` is a file of `input`, by whatever path, unless the output takes the
-// place of the whole input and holds all of it. `losses` are those of the conversion itself.
+// Throws if any of `old_files` is a file of `input`, under any path, unless the output replaces the
+// whole input and loses nothing of it. `losses` lists what the conversion itself loses.
 void check_input_survives(const Checkpoint &input, const OldFiles &old_files, Names losses);
 
 // Whether a value is a dict of tensors with string keys, and nothing else.

@@ -1,4 +1,4 @@
-// What a conversion has to tell, as lines of text.
+// The lines of text in which a conversion reports what it did.
 #pragma once
 
 #include <string>
@@ -19,7 +19,7 @@ std::string listed(const Names &names);
 std::string shown(std::string_view text);
 
 struct Notes {
-  // A loss is what can't be had back from the output. A change keeps every value.
+  // A loss is something that can't be recovered from the output. A change keeps every value.
   enum class Kind { Change, Loss };
 
   void add(Kind kind, std::string line);
@@ -32,7 +32,8 @@ struct Notes {
   void add_list(Kind kind, std::string_view what, const Names &names);
 
   std::vector<std::string> lines;
-  // The lines that are losses, and the losses that go without saying for the format.
+  // The lines that are losses, and also the losses that are implied by the format and so get no
+  // line.
   std::vector<std::string> losses;
 };
 

@@ -8,7 +8,8 @@
 namespace tw {
 namespace {
 
-// In version 1.0, padded so that the elements start on a multiple of 64 bytes.
+// Returns a .npy header of version 1.0, padded so that the elements start on a multiple of 64
+// bytes.
 std::string npy_header(tw_dtype dtype, const Dims &shape) {
   std::string start("\x93NUMPY\x01\x00", 8);
   std::string text = concat("{'descr': '", info(dtype).size == 1 ? "|" : "<", numpy_code(dtype),
@@ -28,7 +29,8 @@ void write_npz(const tw_value &value, Output &output) {
       fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name), ", since NumPy has no ",
            info(tensor.dtype).name, "; convert it, or save as .pt or .safetensors");
     }
-    // numpy.load takes a name for that of a file first, and only then adds the extension.
+    // numpy.load first looks a key up as a member's full name, and only then adds ".npy". So the
+    // key "a.npy" would find the member of "a".
     if (name.ends_with(".npy") &&
         std::ranges::count(tensors, name.substr(0, name.size() - 4), &Outgoing::name) > 0) {
       fail(TW_ERR_UNSUPPORTED, "npz can't hold ", quote(name),

@@ -62,7 +62,7 @@ const tw_value *NumpyLists::of(const tw_value &object) {
                         array.item_size * count.value() == std::ssize(text_of(*data));
   if (!has_objects && !has_text) return nullptr;
   array.strides = c_strides(array.shape);
-  // Objects are pickled in C order, whatever the array's.
+  // An object array's items are pickled in C order, even if the array is in Fortran order.
   for (int dim = 0; has_text && fortran && dim < array.shape.size(); ++dim)
     array.strides[dim] = dim == 0 ? 1 : array.strides[dim - 1] * array.shape[dim - 1];
   return nested(array, 0, 0);

@@ -5,7 +5,8 @@
 
 namespace tw {
 
-// Whether an object is a NumPy array or scalar. Those that are still objects aren't numeric.
+// Whether an object is a NumPy array or scalar. The reader has already turned the numeric ones into
+// tensors and numbers.
 bool is_numpy_data(const tw_value &object);
 
 class NumpyLists {
@@ -22,7 +23,8 @@ class NumpyLists {
   const tw_value *nested(const Array &array, int dim, int64_t position);
 
   ValueArena &arena_;
-  // For all the lists, since many arrays may share their data, and an empty one may have any shape.
+  // The memory budget for all the lists. Many arrays may share their data, and an empty array may
+  // have any shape, so the file's size doesn't bound the lists.
   int64_t bytes_left_ = 1 << 30;
 };
 

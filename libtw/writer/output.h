@@ -25,7 +25,7 @@ int64_t add_size(int64_t total, int64_t size);
 struct Outgoing {
   std::string name;
   Tensor tensor;
-  tw_dtype dtype;  // that it is written in
+  tw_dtype dtype;  // the dtype that the tensor is written in
 
   const Dims &shape() const { return tensor.layout().shape; }
   int64_t size() const {
@@ -43,18 +43,18 @@ class Output {
     return {std::string(name), tensor, saved_dtype(name, tensor, settings_.float_dtype)};
   }
 
-  // These tell the progress callback its total: of a tensor that will be written, and of all that
-  // the files to come may hold.
+  // These set the total for the progress callback. expect() adds one tensor that will be written,
+  // and expect_in_all() gives the size of the tensors in all the files to come.
   void expect(const Outgoing &tensor) { expected_ = add_size(expected_, tensor.size()); }
   void expect_in_all(int64_t size) { expected_in_all_ = size; }
 
-  // The calls between these two write `file`, which is then synced.
+  // The calls between start() and finish() write to `file`. finish() syncs the file.
   void start(os::NewFile &file);
   void finish();
 
   int64_t position() const { return flushed_ + used_; }
 
-  // If `crc` is given, each of these continues it.
+  // If `crc` is not null, these update the checksum with the bytes that they write.
   void write(std::string_view bytes, uint32_t *crc = nullptr);
   void write(const Outgoing &tensor, uint32_t *crc = nullptr);
 
@@ -65,7 +65,7 @@ class Output {
   const std::vector<std::string> &zeroed() const { return zeroed_; }
 
  private:
-  // Returns how many of them were rounded to zero.
+  // Returns how many of the elements were rounded to zero.
   int64_t write_elements(const Outgoing &tensor, const View &elements, uint32_t *crc);
   void flush();
 
@@ -73,7 +73,8 @@ class Output {
   const Bytes buffer_;
   os::NewFile *file_ = nullptr;
   int64_t flushed_ = 0, used_ = 0;
-  int64_t written_ = 0, expected_ = 0, expected_in_all_ = 0;  // of tensors, in all the files
+  // Bytes of tensors, over all the files.
+  int64_t written_ = 0, expected_ = 0, expected_in_all_ = 0;
   RangeCheck check_range_;
   std::vector<std::string> zeroed_;
 };

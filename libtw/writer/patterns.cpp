@@ -21,7 +21,8 @@ bool is_in_set(char32_t code, std::string_view set) {
   return negated;
 }
 
-// Takes a character from `name` and what stands for one from `pattern`, and compares the two.
+// Consumes one character of `name` and one character, '?' or bracket set of `pattern`, and returns
+// whether they match.
 bool take_match(std::string_view &name, std::string_view &pattern) {
   const char32_t code = take_char(name);
   // A set's first member may be a closing bracket. A bracket that opens no set stands for itself.
@@ -38,7 +39,7 @@ bool take_match(std::string_view &name, std::string_view &pattern) {
 
 }  // namespace
 
-// After a mismatch, only the last star needs to take more of the name.
+// After a mismatch, it is enough to backtrack to the last '*' and let it match one more character.
 bool name_matches(std::string_view name, std::string_view pattern) {
   if (name.find(pattern) != name.npos) return true;
   bool has_star = false;

@@ -5,7 +5,7 @@
 
 namespace tw {
 
-// As tw_name_matches().
+// Implements tw_name_matches(), which tw.h documents.
 bool name_matches(std::string_view name, std::string_view pattern);
 
 }  // namespace tw

@@ -23,7 +23,8 @@ void Pickler::integer(std::string_view decimal) {
   if (digits.empty() || digits.find_first_not_of("0123456789") != digits.npos) {
     fail(TW_ERR_ARGUMENT, quote(decimal), " is not an integer in decimal");
   }
-  // In two's complement, least significant first. The last byte is always all sign.
+  // `bytes` holds the number in little-endian two's complement. Its last byte is always pure sign
+  // extension.
   std::string bytes(1, '\0');
   for (const char digit : digits) {
     bytes += bytes.back();

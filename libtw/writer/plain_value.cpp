@@ -29,7 +29,8 @@ bool is_module(const tw_value &object) {
          (state.kind == TW_VALUE_DICT && std::ranges::any_of(items_of(state), is_table));
 }
 
-// Whether Python can hash the plain form of `value`, and tell it from those of other values.
+// Whether the plain form of `value` can serve as a dict's key: it must be hashable, and distinct
+// from the plain forms of other values.
 bool stays_a_key(const tw_value &value, int &steps_left) {
   if (--steps_left < 0) return false;
   switch (value.kind) {
@@ -94,7 +95,8 @@ class Simplifier {
   // Null for a value that is left out.
   const tw_value *plain(const tw_value &value) {
     if (value.kind < TW_VALUE_TUPLE && value.kind != TW_VALUE_BIG_INT) return &value;
-    // While a value is being made, its entry is null unless it may contain itself.
+    // While a value is being converted, its entry in `known_` is null, unless it is a container
+    // that may hold itself.
     const auto [known, added] = known_.try_emplace(&value);
     if (!added) return known->second ? known->second : leave_out();
     if (depth_ >= kMaxDepth) {
@@ -170,7 +172,8 @@ class Simplifier {
     return made;
   }
 
-  // Each of these two stands for `original`, which its items may refer to.
+  // list() and dict() register their result for `original` before converting the items, which may
+  // refer back to `original`.
   const tw_value *list(const tw_value &original, std::span<const tw_value *const> items) {
     tw_value &made = arena_.make(TW_VALUE_LIST);
     known_[&original] = &made;
@@ -194,7 +197,8 @@ class Simplifier {
     tw_value &made = arena_.make(TW_VALUE_OBJECT);
     known_[&object] = &made;
     if (parts[TW_OBJECT_ASSIGNED]->kind == TW_VALUE_DICT) {
-      parts[TW_OBJECT_ARGS] = &arena_.make(TW_VALUE_TUPLE);  // the entries include the arguments'
+      // The entries already include any that were passed as arguments.
+      parts[TW_OBJECT_ARGS] = &arena_.make(TW_VALUE_TUPLE);
       parts[TW_OBJECT_ASSIGNED] =
           &arena_.container(TW_VALUE_DICT, entries(items_of(*parts[TW_OBJECT_ASSIGNED])));
     }
@@ -203,7 +207,8 @@ class Simplifier {
     return &made;
   }
 
-  // A container gives its items, and any other object its arguments and its attributes.
+  // Returns the plain form of an object: a container's items, or any other object's arguments and
+  // attributes.
   const tw_value *content_of(const tw_value &object) {
     const std::string_view type = class_of(object);
     if (is_module(object)) return &on_module_(current_name(), type);
@@ -225,7 +230,8 @@ class Simplifier {
     if (kwargs.count == 0 && state.kind == TW_VALUE_NONE) return plain(args);
     const Items attributes = attribute_dicts(state);
     if (kwargs.count == 0 && args.count == 0 && attributes.empty()) return plain(state);
-    if (type.starts_with("numpy.ma.")) return plain(state);  // whose arguments are placeholders
+    // A masked array's arguments are only placeholders.
+    if (type.starts_with("numpy.ma.")) return plain(state);
 
     Items fields;
     const auto positional = items_of(args);
@@ -248,7 +254,8 @@ class Simplifier {
     return dict(object, fields);
   }
 
-  // An object's state is its __dict__, or that and its slots, unless its class says otherwise.
+  // An object's state is its __dict__ or the pair (__dict__, slots), unless its class defines
+  // another.
   static Items attribute_dicts(const tw_value &state) {
     if (state.kind == TW_VALUE_DICT) return {&state};
     if (state.kind != TW_VALUE_TUPLE || state.count != 2) return {};

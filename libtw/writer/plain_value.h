@@ -14,7 +14,7 @@ struct PlainValue {
   const tw_value *root = nullptr;
   std::set<std::string> replaced;       // the types whose values became plain ones
   std::vector<std::string> left_out;    // the dotted names of the values that have no plain form
-  std::vector<const Tensor *> tensors;  // the dense ones that were kept, other than modules'
+  std::vector<const Tensor *> tensors;  // the dense tensors that were kept, outside modules
 };
 
 // Gives the plain value for the module of class `type` that has the dotted name `name`.
@@ -25,7 +25,7 @@ using ModuleHandler =
 // left out of a dict, and is None elsewhere.
 PlainValue plain_value(const tw_value &value, ValueArena &arena, const ModuleHandler &on_module);
 
-// As plain_value(), but throws for a module, and rather than leave anything out.
+// Like plain_value(), but throws if it meets a module or would leave a value out.
 const tw_value &whole_plain_value(const tw_value &value, ValueArena &arena);
 
 }  // namespace tw

@@ -45,7 +45,8 @@ Replacement::Replacement(const std::string &path, size_t shard_count) {
     if (!is_cache_blob(target)) old_.single = target;
   }
   work_prefix_ = work_prefix_for(old_.single);
-  // What a killed save left may take the room that this one needs.
+  // Taking the lock cleans up after a killed save, whose files may occupy disk space that this save
+  // needs.
   if (os::is_taken(work_prefix_ + "lock")) lock();
   survey();
 }
@@ -92,7 +93,7 @@ void Replacement::survey() {
   }
 }
 
-// Each file, with the name of an index that lists it.
+// Maps each file that another index in the folder lists to that index's name.
 std::map<std::string, std::string> Replacement::files_of_other_indexes() const {
   std::map<std::string, std::string> files;
   for (const std::string &name : os::list_folder(folder_)) {
@@ -132,8 +133,8 @@ void Replacement::clean_up_after_killed_save() {
   remove_unlisted(names);
 }
 
-// Notes the old shards and `names`, each of which is to be removed unless an index lists it in the
-// end. If this process is killed first, the next save finds the list in the lock file.
+// Records the old shards and `names` as files to be removed at the end, unless an index then lists
+// them. If this process is killed first, the next save finds the list in the lock file.
 void Replacement::record_possible_leftovers(std::vector<std::string> names) {
   for (const std::string &path : old_.shards) {
     if (in_old_index_.contains(name_of(path))) names.push_back(name_of(path));
@@ -154,7 +155,7 @@ void Replacement::remove_unlisted(const std::vector<std::string> &names) const {
   }
 }
 
-// A file with a new name is as private as the old model was.
+// A file with a new name inherits the old model's permissions, so that it is no less private.
 os::NewFile &Replacement::new_file(const std::string &path) {
   const std::string &predecessor = os::file_info(path)   ? path
                                    : old_.shards.empty() ? old_.single
@@ -163,7 +164,8 @@ os::NewFile &Replacement::new_file(const std::string &path) {
 }
 
 os::NewFile &Replacement::next_file() {
-  // A file can stay without a name only while it is open. Most descriptors are left to the caller.
+  // A file can stay unnamed only while it is open. A save keeps at most an eighth of the descriptor
+  // limit open, and leaves the rest to the caller.
   if (std::ssize(files_) > os::descriptor_limit() / 8) files_.back().close();
   return new_file(shard_names_.empty() ? old_.single : folder_ + shard_names_[files_.size()]);
 }
@@ -224,11 +226,12 @@ void Replacement::commit_shards(const WeightMap &weight_map) {
     switch_to(interim_index);
   }
   for (size_t i = 0; i < shard_names_.size(); ++i) {
-    os::remove_file(folder_ + shard_names_[i]);  // so that the shard needs no temporary name
+    // With the path free, the shard needs no temporary name.
+    os::remove_file(folder_ + shard_names_[i]);
     files_[i].move_to(folder_ + shard_names_[i]);
   }
   switch_to(index);
-  os::remove_file(old_.single);  // which readers would prefer to the index
+  os::remove_file(old_.single);  // readers would prefer this file to the index
   os::sync_folder(folder_);
 }
 

@@ -1,5 +1,5 @@
-// Puts a model of one file or of many in the place of an old one, so that at every moment the
-// folder holds one of the two, whole. docs/architecture.md gives the order of the steps.
+// Replaces an old model by a new one, each of one file or of many, so that the folder holds one
+// complete model at every moment. docs/architecture.md gives the order of the steps.
 #pragma once
 
 #include <deque>
@@ -14,7 +14,7 @@ namespace tw {
 struct OldFiles {
   std::string single;               // the model as one file, which needn't exist
   std::string index;                // empty if there is none
-  std::vector<std::string> shards;  // those of the index, and any others with a new shard's name
+  std::vector<std::string> shards;  // the index's shards, and other files with a new shard's name
 };
 
 class Replacement {
@@ -46,7 +46,7 @@ class Replacement {
   std::vector<std::string> free_interim_names() const;
 
   std::string folder_, name_, index_name_;  // the folder ends in a slash
-  std::string work_prefix_;                 // of the paths of the lock and the temporary files
+  std::string work_prefix_;                 // starts the paths of the lock and the temporary files
   std::vector<std::string> shard_names_;
   OldFiles old_;
   std::set<std::string> in_old_index_;

@@ -8,7 +8,7 @@
 namespace tw {
 namespace {
 
-constexpr size_t kMaxHeaderBytes = 100'000'000;  // what the safetensors package reads
+constexpr size_t kMaxHeaderBytes = 100'000'000;  // the safetensors package's limit
 
 std::string metadata_entry(const tw_value &metadata) {
   const auto items = items_of(metadata);

@@ -11,7 +11,7 @@ namespace tw {
 
 struct OldFiles;
 
-// As tw_save_options.
+// The fields correspond to those of tw_save_options, except for the two approval callbacks.
 struct SaveSettings {
   const char *format = nullptr;
   const tw_value *metadata = nullptr;
@@ -19,9 +19,10 @@ struct SaveSettings {
   bool plain_objects = false;
   uint64_t max_shard_bytes = 0;
   std::function<void(int64_t done, int64_t total)> progress{};
-  // Is called before anything is written, and may throw to keep the old files.
+  // This callback runs before anything is written, and may throw to keep the old files.
   std::function<void(const OldFiles &)> approve{};
-  // Is called, and may throw likewise, when conversion rounds most of a tensor's elements to zero.
+  // This callback runs when conversion rounds most of a tensor's elements to zero, and may also
+  // throw.
   std::function<void(std::string_view name)> approve_erasure{};
 };
 
@@ -30,7 +31,8 @@ struct Saved {
   std::vector<std::string> zeroed;  // the tensors in which conversion rounded elements to zero
 };
 
-// "torch-zip", "safetensors" or "npz": the one that is `given`, or else that of the extension.
+// Returns "torch-zip", "safetensors" or "npz": `given` if it is not null, or else the format of the
+// path's extension.
 std::string_view format_of(std::string_view path, const char *given);
 
 // The shard of each tensor, given their sizes. Shards keep the order, and a tensor that is larger

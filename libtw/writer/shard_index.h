@@ -32,7 +32,8 @@ struct IndexContent {
   bool has_other_entries = false;  // besides the weight map and the totals
 };
 
-// Nothing if there is no such file, or if it is no index. Throws if the file can't be read.
+// Returns nothing if there is no such file, or if the file is not an index. Throws if the file
+// can't be read.
 std::optional<IndexContent> read_index(const std::string &path);
 
 }  // namespace tw

@@ -8,10 +8,11 @@
 namespace tw {
 namespace {
 
-// Tensors from other libraries share memory without sharing a Storage, so where a tensor lies is
-// told by its address if it has one, and else by its place in a storage that is yet to be loaded.
+// Where a tensor's bytes lie. Tensors from other libraries share memory without sharing a Storage.
+// So a tensor is located by its address if it has one, and otherwise by its offset in a storage
+// that is yet to be loaded.
 struct Location {
-  uintptr_t storage;                    // 0 for an address
+  uintptr_t storage;                    // 0 if `begin` and `end` are addresses
   std::pair<tw_dtype, tw_dtype> dtype;  // in memory and in the file
   int64_t begin, end;
   bool forward, gapless;
@@ -40,12 +41,13 @@ StoragePlan plan_storages(std::span<const Outgoing> tensors) {
   for (const Outgoing &tensor : tensors) at.push_back(locate(tensor));
   std::vector<size_t> order(tensors.size());
   std::iota(order.begin(), order.end(), 0);
-  // Each tensor then comes after any that could hold it.
+  // After sorting, each tensor comes after any tensor that could contain it.
   std::ranges::stable_sort(order, {}, [&](size_t i) {
     return std::tuple(at[i].storage, at[i].dtype, at[i].begin, -at[i].end, !at[i].gapless);
   });
 
-  // For each tensor, the one whose storage it uses, and whether it does so as a view of its memory.
+  // For each tensor, `host` is the tensor whose storage it uses, and `as_view` says whether it is a
+  // view of the host's memory.
   std::vector<size_t> host(tensors.size());
   std::vector<bool> as_view(tensors.size());
   std::optional<size_t> cover;

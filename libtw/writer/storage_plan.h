@@ -15,13 +15,15 @@ struct Placement {
 };
 
 struct StoragePlan {
-  std::vector<Outgoing> storages;  // each is these elements in C order; in the order of first use
+  // Each storage holds its tensor's elements in C order. The storages are in the order of first
+  // use.
+  std::vector<Outgoing> storages;
   std::vector<Placement> placements;  // one for each tensor
 };
 
-// A tensor whose elements all belong to another one, which has no gaps, becomes a view of that, and
-// tensors that are the same view share a copy. All others are written alone, so that nothing is
-// written but the elements that were given.
+// A tensor whose elements all lie within another tensor that has no gaps becomes a view of that
+// tensor. Identical views share one copy. Every other tensor is written alone, so that the file
+// holds only the elements that were given.
 StoragePlan plan_storages(std::span<const Outgoing> tensors);
 
 }  // namespace tw

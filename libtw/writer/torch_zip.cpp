@@ -20,12 +20,13 @@ namespace {
 
 struct FoundTensors {
   std::vector<const tw_value *> values;
-  std::vector<Outgoing> tensors;  // in step with the values
+  std::vector<Outgoing> tensors;  // one for each of `values`
 };
 
 // Every dense tensor under `root`, once, in an order that depends only on the value.
 FoundTensors find_tensors(const tw_value &root, const Output &output) {
-  constexpr size_t kMaxNameBytes = 256;  // of a name's end, which is enough for a message
+  // The end of a long name is enough for a message, so only this many bytes are kept.
+  constexpr size_t kMaxNameBytes = 256;
   FoundTensors found;
   std::deque<std::pair<const tw_value *, std::string>> queue = {{&root, ""}};
   std::unordered_set<const tw_value *> seen = {&root};
@@ -123,7 +124,7 @@ class ValueWriter : public Pickler {
         op(kTuple1);
         op(kReduce);
         break;
-      // These are kept before they are filled, so that they may contain themselves.
+      // Lists and dicts are memoized before they are filled, so that they may contain themselves.
       case TW_VALUE_LIST:
       case TW_VALUE_DICT:
         op(value.kind == TW_VALUE_LIST ? kEmptyList : kEmptyDict);
@@ -182,7 +183,8 @@ class ValueWriter : public Pickler {
     call("collections.OrderedDict", [] {});
   }
 
-  // Without `type`, it is the one for the storage's dtype, or an untyped storage if there is none.
+  // Writes a storage's persistent id. If `type` is empty, the class is the typed storage for the
+  // dtype, or UntypedStorage if the dtype has none.
   void storage(const Placement &placement, std::string_view type = "") {
     const Outgoing &elements = plan_.storages[placement.storage];
     const std::string_view code = torch_code(elements.dtype);
@@ -282,7 +284,8 @@ class ValueWriter : public Pickler {
   const Output &output_;
   const StoragePlan &plan_;
   std::unordered_map<const tw_value *, const Placement *> placements_;
-  std::unordered_map<const tw_value *, std::optional<uint32_t>> memo_;  // empty while being written
+  // The memo index of each value. An entry is empty while its value is being written.
+  std::unordered_map<const tw_value *, std::optional<uint32_t>> memo_;
   ValueArena stand_ins_;
   std::string path_;
   size_t depth_ = 0;

@@ -1,4 +1,4 @@
-// Reading the tw_values of a caller, and making others.
+// Accessors for a caller's tw_values, and an arena for making new ones.
 #pragma once
 
 #include <deque>
@@ -11,12 +11,12 @@
 
 namespace tw {
 
-// These check what a caller filled in.
+// These accessors validate the fields that a caller filled in.
 std::span<const tw_value *const> items_of(const tw_value &value);
 std::string_view text_of(const tw_value &value);
 const Tensor &tensor_of(const tw_value &value);
 
-// A sparse, quantized or meta tensor, as at TW_TREE_PARTS.
+// Whether `value` is a sparse, quantized or meta tensor, as TW_TREE_PARTS describes them.
 inline bool is_in_parts(const tw_value &value) {
   return value.kind == TW_VALUE_TENSOR && !value.tensor && value.count > 0;
 }
@@ -27,7 +27,7 @@ std::string_view class_of(const tw_value &value);
 // A dict's key as it appears in a dotted name, cut short if it is long.
 std::string key_name(const tw_value &key);
 
-// A value of one of the first six kinds, as Python's str() prints it.
+// Formats None, a bool, an integer, a float or a string as Python's str() prints it.
 std::string scalar_text(const tw_value &scalar);
 
 using Items = std::vector<const tw_value *>;

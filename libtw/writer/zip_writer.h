@@ -9,8 +9,8 @@ class ZipWriter {
  public:
   explicit ZipWriter(Output &output) : output_(output) {}
 
-  // The record is `text`, and then the tensor's elements if there is one. It starts on a multiple
-  // of 64 bytes, so that it can be used where it lies.
+  // Adds a record that holds `text`, followed by the elements of `tensor` if that is not null. The
+  // record's data starts on a multiple of 64 bytes, so that it can be used in place.
   void add(std::string_view name, std::string_view text, const Outgoing *tensor = nullptr);
 
   void finish();
