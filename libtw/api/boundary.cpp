@@ -6,7 +6,7 @@
 namespace tw::api {
 namespace {
 
-// Allocates nothing, since it also reports that memory ran out.
+// Fills in `err` without allocating, since the error may be that memory ran out.
 tw_status report(tw_error *err, tw_status status, int os_error, std::string_view message) {
   if (!err) return status;
   size_t size = std::min(message.size(), sizeof err->message - 1);
@@ -66,7 +66,7 @@ void check_flags(uint64_t flags, uint64_t known) {
 }
 
 void copy_options(const void *given, void *known, size_t known_size) {
-  constexpr size_t kLargest = 4096;  // more than that is an uninitialised size
+  constexpr size_t kLargest = 4096;  // a larger `size` must be uninitialised
   size_t size;
   std::memcpy(&size, given, sizeof size);
   if (size < sizeof size || size > kLargest || size % 4 != 0) {

@@ -17,7 +17,7 @@ struct tw_checkpoint {
 
 namespace tw::api {
 
-// Describes the exception in flight.
+// Describes the exception that is being handled in `err`, and returns its status.
 tw_status report_exception(tw_error *err) noexcept;
 
 template <class Body>
@@ -36,11 +36,13 @@ T &required(T *pointer, std::string_view name) {
   return *pointer;
 }
 
-// For an entry point that makes a tensor.
+// The guard for an entry point that returns a tensor: stores a handle to `make()` in `out`.
 template <class Make>
 tw_status make_tensor(tw_tensor **out, tw_error *err, const Make &make) noexcept {
   return guard(err, [&] {
-    Tensor tensor = make();  // first, so that it takes over what it must even if `out` is NULL
+    // `make` runs first, so that it takes ownership of the caller's resources even if `out` is
+    // NULL.
+    Tensor tensor = make();
     tw_tensor *&result = required(out, "out");
     result = new tw_tensor{std::move(tensor)};
   });
@@ -58,7 +60,7 @@ std::string_view checked_text(tw_str text);
 
 inline tw_str to_str(std::string_view text) { return {text.data(), text.size()}; }
 
-// Calls `callback(err)`, and throws what it reports.
+// Calls `callback(err)`, and throws the error that it reports, if any.
 template <class Callback>
 void call_back(std::string_view role, const Callback &callback) {
   tw_error err{};
@@ -70,7 +72,7 @@ void call_back(std::string_view role, const Callback &callback) {
               err.os_error);
 }
 
-// Empty for a NULL `skip`.
+// Wraps a C skip callback. The result is an empty function if `skip` is NULL.
 Skip skip_through(tw_skip_fn skip, void *context);
 
 // Returns an empty function for a NULL `map_name`.
@@ -79,13 +81,13 @@ std::function<std::string(std::string_view)> rename_through(tw_map_name_fn map_n
 // Throws if `flags` has a bit that `known` lacks.
 void check_flags(uint64_t flags, uint64_t known);
 
-// For the flags of a product, which it checks.
+// Checks the flags of a matrix product, and returns whether they allow TF32.
 inline bool allows_tf32(uint64_t flags) {
   if (flags) check_flags(flags, TW_ALLOW_TF32);
   return flags & TW_ALLOW_TF32;
 }
 
-// Copies an options struct from any release into this release's `known`, which is all zeros.
+// Copies an options struct of any release into `known`, a zeroed struct of this release.
 void copy_options(const void *given, void *known, size_t known_size);
 
 template <class Options>

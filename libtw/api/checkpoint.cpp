@@ -52,7 +52,8 @@ OpenSettings settings_of(const tw_open_options &options) {
   return settings;
 }
 
-// Calls `open` again if it fails as it would when a save is replacing the model at `path`.
+// Returns `open()`, and retries after the errors that arise while a save is replacing the model at
+// `path`.
 template <class Open>
 tw_checkpoint *retrying_while_replaced(const char *path, const Open &open) {
   constexpr int kAttempts = 8;

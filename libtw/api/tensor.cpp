@@ -59,7 +59,9 @@ tw_status tw_tensor_data(const tw_tensor *tensor, tw_view *out, tw_error *err) {
 
 tw_status tw_tensor_read(const tw_tensor *tensor, const tw_view *destination, tw_error *err) {
   return guard(err, [&] {
-    unwrap(tensor).load();  // a tensor that can't be read may have no dtype, and that is the error
+    // An unreadable tensor may have no dtype, so load() reports the cause before the dtype is
+    // checked.
+    unwrap(tensor).load();
     unwrap(tensor).read_into(required_view(destination, "destination"));
   });
 }

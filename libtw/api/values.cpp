@@ -15,7 +15,7 @@ struct tw_walk {
 
 namespace {
 
-// For a tw_tree or a tw_walk.
+// Makes a `Result`, which is a tw_tree or a tw_walk, from the checkpoint's whole value.
 template <class Result>
 tw_status read_value(const tw_checkpoint *checkpoint, const tw_tree_options *given, Result **out,
                      tw_error *err) {
