@@ -1,6 +1,7 @@
-// A task is three nested loops over blocks: of rows outermost, then of columns, then of the depth.
-// A block of B stays in the second-level cache while strips of A pass over it. Sums wait in the
-// thread's own memory until the last block of the depth, so C is visited once.
+// A task is three nested loops over blocks: over rows outermost, then columns, then K (the depth).
+// A block of B stays in the L2 cache while it is multiplied by each strip of A, a strip being the
+// few rows of one micro-kernel call. Partial sums stay in the thread's scratch memory until the
+// last block of K, so C is visited once.
 //
 // Each thread stages its own rows and packs its own blocks, and each element of C belongs to one
 // task. So threads share nothing that changes, and never wait for each other.
@@ -22,7 +23,7 @@ std::byte *batch_start(const Matrices &operand, const Dims &batch, int64_t index
   return operand.data + offset;
 }
 
-// Where a thread's buffers start in its scratch memory, after that of the panels.
+// The offsets of a thread's buffers in its scratch memory. The packed panels of B come first.
 struct Buffers {
   int64_t sums_stride, rows, sums, list, end;
 
@@ -58,8 +59,8 @@ class Worker {
   }
 
   void run(int64_t task, const Destinations &destinations) {
-    // A thread mostly gets neighbouring tasks, so neighbours share the operand that needs
-    // preparing.
+    // A thread mostly gets consecutive tasks, so consecutive tasks share the operand that has to be
+    // staged or packed.
     const int64_t parts = plan_.row_parts * plan_.column_parts, part = task % parts;
     const bool shares_rows = route_.a == ARoute::Staged;
     const int64_t row_part = shares_rows ? part / plan_.column_parts : part % plan_.row_parts;
@@ -90,7 +91,7 @@ class Worker {
     }
   }
 
-  // The task owns these rows of C, and adds to them in the order of the product's rows.
+  // The task owns the rows `owned` of C, and adds to them in the order of the product's rows.
   void run_scattered(Range owned, Range columns) {
     for (int64_t row = 0; row < product_.m;) {
       int64_t count = 0;
@@ -119,7 +120,8 @@ class Worker {
   void multiply_block(const RowBlock &rows, Range columns, Range depth) {
     const std::array<Panels, 2> block = panels_.block(b_, columns, depth);
     const bool is_first = depth.begin == 0, is_last = depth.end == product_.k;
-    // Strips are nearly equal, since a very short one can't keep the multipliers busy.
+    // The strips are of nearly equal height, since a very short strip can't keep the FMA units
+    // busy.
     const int64_t strips = ceil_div(rows.count, kernel_.strip_rows);
     const int64_t short_rows = rows.count / strips, tall_strips = rows.count % strips;
     const int64_t panel_rows = ceil_div(depth.size(), kernel_.b_group);
@@ -142,7 +144,7 @@ class Worker {
         strip.b = panels.data;
         strip.b_row_stride = panels.row_stride;
         strip.b_panel_stride = panels.panel_stride;
-        // Each strip fetches its share of the next block.
+        // Each strip prefetches its share of the next block of B.
         strip.next_b_step =
             panels.next_offset && plan_.fetches_b ? ceil_div(panels.row_stride, strips) : 0;
         strip.next_b_offset = panels.next_offset + index * panel_rows * strip.next_b_step;
@@ -209,7 +211,7 @@ class Worker {
   std::byte *const sums_;
   int64_t *const list_;
   const int64_t sums_stride_, sum_size_;
-  const bool sums_are_results_;  // so that the kernel can store them in C
+  const bool sums_are_results_;  // if true, the micro-kernel can store straight into C
   std::optional<Converter> narrow_;
   const std::byte *a_ = nullptr, *b_ = nullptr, *bias_ = nullptr;
   std::byte *c_ = nullptr;

@@ -1,4 +1,4 @@
-// The one blocking driver, for every instruction set and dtype.
+// The cache-blocking loops around the micro-kernels, shared by every instruction set and dtype.
 #pragma once
 
 #include "backend/cpu/instruction_sets.h"

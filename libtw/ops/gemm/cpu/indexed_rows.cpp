@@ -8,7 +8,7 @@
 namespace tw::gemm {
 namespace {
 
-// Copies single rows. For contiguous ones, that is too little work to plan each time.
+// Copies single rows. Contiguous rows bypass copy(), whose planning would cost more than the copy.
 class RowCopier {
  public:
   RowCopier(const View &from, const View &to)
@@ -38,7 +38,8 @@ class RowCopier {
 
 IndexedRows::IndexedRows(View &matrix, Indices &indices, tw_dtype dtype) : original_(matrix) {
   std::unordered_map<int64_t, int64_t> places(indices.count);
-  renumbered_.reserve(indices.count + 1);  // even no indices need an address
+  // The extra element keeps data() from being null when there are no indices.
+  renumbered_.reserve(indices.count + 1);
   for (int64_t i = 0; i < indices.count; ++i) {
     const auto [place, is_new] = places.try_emplace(indices[i], std::ssize(sources_));
     if (is_new) sources_.push_back(indices[i]);

@@ -1,4 +1,4 @@
-// Copies of just the rows that indices name, for a matrix that the driver can't use where it lies.
+// A copy of only the indexed rows of a matrix that the driver can't use in place.
 #pragma once
 
 #include <vector>
@@ -10,7 +10,8 @@ namespace tw::gemm {
 
 class IndexedRows {
  public:
-  // Copies each row that `indices` name once, as `dtype`. Both arguments then refer to the copy.
+  // Copies each row that `indices` names once, as `dtype`. `matrix` and `indices` are then changed
+  // to refer to the copy.
   IndexedRows(View &matrix, Indices &indices, tw_dtype dtype);
 
   // Writes the copy over the rows that it came from.

@@ -13,7 +13,7 @@ Indices copy_checked(const View &view, std::string_view role, const View &operan
   const int64_t count = view.shape[0];
   copy(view, c_order_view(copied, view.dtype == TW_UINT64 ? TW_UINT64 : TW_INT64, view.shape));
 
-  // Without a sign, a negative index is one that is too large.
+  // Read as unsigned, a negative index is too large, so one comparison checks both bounds.
   const auto *const rows = reinterpret_cast<const uint64_t *>(copied);
   const auto limit = static_cast<uint64_t>(operand.shape[0]);
   for (int64_t i = 0; i < count; ++i) {
@@ -30,7 +30,7 @@ Indices copy_checked(const View &view, std::string_view role, const View &operan
 
 CheckedIndices::CheckedIndices(const IndexViews &views, const View &a, const View &c) {
   if (!views) return;
-  // Even no indices need an address.
+  // An empty list of indices still needs a non-null address.
   const int64_t count =
       std::max<int64_t>((views.gather ? views.gather : views.scatter)->count(), 1);
   const int64_t bytes = count * int64_t{sizeof(int64_t)};
@@ -47,7 +47,7 @@ CheckedIndices::CheckedIndices(const IndexViews &views, const View &a, const Vie
 
 Destinations::Destinations(const Indices &scatter, int64_t parts)
     : parts_(parts), size_(scatter && parts > 1 ? std::min(32 * parts, kMostSamples) : 0) {
-  // Steps of the golden ratio fall in with no period that the indices may have.
+  // Sampling in steps of the golden ratio avoids aliasing with any period in the indices.
   uint32_t fraction = 0;
   for (int64_t i = 0; i < size_; ++i, fraction += 0x9E3779B9) {
     sample_[i] =

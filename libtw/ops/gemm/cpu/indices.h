@@ -10,7 +10,7 @@
 
 namespace tw::gemm {
 
-// A row of an operand for each row of the product. Without `rows`, it is the same one.
+// Maps each row of the product to a row of an operand. If `rows` is null, the map is the identity.
 struct Indices {
   const int64_t *rows = nullptr;
   int64_t count = 0;
@@ -19,10 +19,11 @@ struct Indices {
   int64_t operator[](int64_t row) const { return rows ? rows[row] : row; }
 };
 
-// Checked copies, which neither C nor another thread can change while they are in use.
+// Bounds-checked copies of the indices. Being copies, they can't be changed by writes to C or by
+// another thread while they are in use.
 class CheckedIndices {
  public:
-  // product_rows() has accepted `views`, and `c` is a matrix.
+  // `views` must have passed product_rows(), and `c` must be a matrix.
   CheckedIndices(const IndexViews &views, const View &a, const View &c);
 
   Indices gather, scatter;
@@ -31,7 +32,8 @@ class CheckedIndices {
   std::optional<ThreadScratch> memory_;
 };
 
-// Cuts the rows of C into runs that about equally many indices point to, judging by a sample.
+// Partitions the rows of C into ranges that receive about equally many scatter indices, estimated
+// from a sample.
 class Destinations {
  public:
   Destinations(const Indices &scatter, int64_t parts);

@@ -12,10 +12,10 @@ inline constexpr int kMaxStripRows = 32;
 inline constexpr int kMaxTileVectors = 8;  // the widest tile, which strips of very few rows use
 inline constexpr int kCacheLine = 64;
 
-// The starts of rows that are needed soon.
+// The start of each row that is to be prefetched.
 struct RowsAhead {
   const std::byte *rows[kMaxStripRows];
-  int64_t bytes;  // or 0
+  int64_t bytes;  // how much of each row to prefetch, or 0
 };
 
 // One call of a micro-kernel: out = A @ B + partial + bias, for a few rows of A. `out`, `partial`
@@ -26,25 +26,25 @@ struct Strip {
   // B consists of panels of Kernel::panel_columns. For a dot kernel, each column is a panel.
   const std::byte *b;
   int64_t b_row_stride, b_panel_stride;
-  // Whether each row of B comes from main memory, which is fastest two cache lines at a time.
+  // Whether each row of B comes from main memory, which is read fastest two cache lines at a time.
   bool b_is_streamed;
   std::byte *out;
   const std::byte *partial, *bias;  // or null
   int64_t out_stride, partial_stride, bias_stride;
-  // What to prefetch meanwhile. That memory is never read, and so needn't exist.
-  int64_t next_b_offset;     // from each panel
+  // What to prefetch during the call. That memory is never read, and so needn't exist.
+  int64_t next_b_offset;     // from each panel to its part of the next block of B
   int64_t next_b_step;       // bytes to prefetch for each row of the panel, or 0
   RowsAhead next_a, next_c;  // as many rows as the strip has
 };
 
-// What the epilogue needs to turn the sums of a staged row of A into results.
+// What the epilogue needs to turn the sums of a row that Kernel::stage rewrote into results.
 struct RowCorrection {
-  uint32_t offset;  // to add, modulo 2^32
-  float scale;      // if the row was quantized
+  uint32_t offset;  // is added to each sum, modulo 2^32
+  float scale;      // the row's scale, if the row was quantized
 };
 
-// The arguments of a strip's epilogue: C = activation(alpha * sums + beta * C + bias). With `adds`,
-// beta is 0 and the value is added to C.
+// The arguments of a strip's epilogue: C = activation(alpha * sums + beta * C + bias). If `adds` is
+// set, beta is 0 and the result is added to C instead.
 struct Epilogue {
   int64_t rows, columns;
   std::byte *sums;  // may be overwritten; each row has room for whole vectors
@@ -61,11 +61,11 @@ struct Epilogue {
 struct Kernel {
   // The dtypes of A as `multiply` reads it, and of the sums.
   tw_dtype a_dtype = TW_DTYPE_UNKNOWN, sum_dtype = TW_DTYPE_UNKNOWN;
-  // How many consecutive elements along K make one broadcast of A, and how many lie side by side in
-  // a panel of B.
+  // `a_group` is how many consecutive elements along K make one broadcast of A. `b_group` is how
+  // many consecutive elements along K are adjacent in a panel of B.
   int64_t a_group = 1, b_group = 1;
   int64_t strip_rows = 0, panel_columns = 0;
-  int64_t lanes = 1;  // columns that are computed together, whether all are wanted or not
+  int64_t lanes = 1;  // columns that are always computed together, even past the last column
   // Whether the rows of A must be evenly spaced, and padded with zeros to whole cache lines.
   bool needs_padded_a = false;
   // Whether `multiply` prefetches the next block of B, which then needs room in the cache.

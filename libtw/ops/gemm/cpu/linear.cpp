@@ -80,7 +80,8 @@ void Linear::pack(const View &weight, const WeightFormat &format, const Kernel &
   }
 }
 
-// Points `rows`, which start at row `first` of the weight, at their quantized copy.
+// Quantizes `rows`, which start at row `first` of the weight, and points `rows` at the result.
+// Returns the result's memory.
 Bytes Linear::quantize(View &rows, int64_t first, const WeightFormat &format) const {
   const bool is_ready = is_usable(rows, TW_FLOAT32) && has_contiguous_rows(rows);
   const Bytes reals = is_ready ? Bytes() : replace_by_copy(rows, TW_FLOAT32, 1);

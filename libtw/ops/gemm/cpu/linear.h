@@ -7,14 +7,14 @@
 
 namespace tw::gemm {
 
-// Immutable, and so thread-safe.
+// A Linear is immutable, and so thread-safe.
 class Linear {
  public:
   // `quantize` is the dtype of a weight format with scales, or 0 to keep the weight's dtype.
   Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
          const Settings &settings);
 
-  // For its dtype and shape.
+  // The original weight's dtype and shape. The view has no data.
   const View &weight() const { return weight_; }
 
   void apply(View x, View y, const IndexViews &indices, int max_threads) const;

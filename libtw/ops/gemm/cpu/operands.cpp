@@ -14,7 +14,7 @@ namespace {
 
 Matrices matrices_of(const View &view, const Dims &batch) {
   const int rows = view.ndim() - 2, added = batch.size() - rows;
-  // An empty view's strides lead nowhere.
+  // An empty view's strides may be anything, so they are replaced by zeros.
   const int64_t size = view.item_size(), scale = view.count() == 0 ? 0 : size;
   const auto stride = [&](int dim) {
     return dim >= 0 && view.shape[dim] > 1 ? view.strides[dim] * scale : 0;
@@ -113,7 +113,8 @@ class UsableInputs {
     const bool takes_layout = has_contiguous_rows(a) ||
                               can_transpose(a.dtype, b.dtype, indices.gather || indices.scatter);
     if (!is_usable(a, a.dtype) || !takes_layout) {
-      // Copying single rows is several times slower than copying all, so it pays only for a few.
+      // Copying row by row is several times slower than copying the whole matrix, so it pays only
+      // if few rows are gathered.
       if (indices.gather && indices.gather.count < a.shape[0] / 8) {
         a_rows_.emplace(a, indices.gather, a.dtype);
       } else {
@@ -135,7 +136,7 @@ class UsableInputs {
 
 bool can_write_in_place(const Operands &operands, const CheckedIndices &indices) {
   const View &c = operands.c;
-  // A C of 16 bits that is added to would be rounded more than once.
+  // Accumulating into a 16-bit C in place would round it more than once.
   const bool adds = operands.beta != 0 || indices.scatter;
   return is_usable(c, adds ? sum_dtype(c.dtype) : c.dtype) && has_contiguous_rows(c) &&
          !may_overlap(c, operands.a) && (operands.b_is_packed || !may_overlap(c, operands.b)) &&

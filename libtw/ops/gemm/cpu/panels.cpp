@@ -36,7 +36,7 @@ std::array<Panels, 2> PanelSource::block(const std::byte *b, Range columns, Rang
     case BRoute::Packed: return pack(b, columns, depth);
     case BRoute::ColumnsInPlace: return {{{columns, corner, 0, matrix.column_stride, 0}, {}}};
     case BRoute::RowsInPlace: {
-      // The kernel reads whole vectors, so a last one that isn't whole is packed.
+      // The kernel reads whole vectors, so the columns of a final partial vector are packed.
       const int64_t edge = columns.end - columns.size() % kernel_.lanes;
       return {{{{columns.begin, edge},
                 corner,

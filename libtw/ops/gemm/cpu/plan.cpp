@@ -7,15 +7,16 @@
 namespace tw::gemm {
 namespace {
 
-// The widest block, whose sums for one strip stay in the first-level cache until the epilogue.
+// The most columns in a block. One strip's sums for so many columns stay in the L1 cache until the
+// epilogue.
 constexpr int64_t kMostColumns = 512;
 // The memory for the staged rows and the partial sums of a block.
 constexpr int64_t kRowBlockBytes = 4 << 20;
 constexpr int64_t kStripsPerLoneBlock = 32;
 constexpr int64_t kRowsThatHidePacking = 256;
 
-// With fewer rows than this, a product is bound by reading B. With less depth, it is bound by
-// writing C.
+// With fewer rows than kMemoryBoundRows, a product is bound by reading B. With a smaller K than
+// kMemoryBoundDepth, it is bound by writing C.
 constexpr int64_t kMemoryBoundRows = 8, kMemoryBoundDepth = 16;
 // Waking a worker takes about as long as this many multiply-adds of float32.
 constexpr double kWorkPerThread = 1 << 19;
@@ -49,13 +50,13 @@ BlockLimits block_limits(const Product &product, const Route &route, int64_t l2_
   const int64_t depth = kibibytes * 1024 / a_size;
   switch (route.b) {
     case BRoute::Prepacked:
-      // The depth is the same for any number of rows, so a row's result doesn't depend on the other
-      // rows. With very few rows each weight is read once, so a tile follows its panels to their
-      // end.
+      // The block's depth is the same for any number of rows, so a row's result doesn't depend on
+      // the other rows. With very few rows each weight is read only once, so a block is one tile
+      // wide and the tile runs through all of K.
       if (reads_several_panels(product, route.kernel)) {
         return {depth, l2_bytes, product.k > depth ? tile_columns(product, route) : kMostColumns};
       }
-      // A kernel that prefetches the next block needs room for both.
+      // A kernel that prefetches the next block needs room in the cache for two blocks.
       return {depth, l2_bytes / (route.kernel.prefetches_b ? 4 : 2)};
     case BRoute::ColumnsInPlace: {
       const bool is_read_once = product.m <= route.kernel.strip_rows;
@@ -70,7 +71,7 @@ BlockLimits block_limits(const Product &product, const Route &route, int64_t l2_
         return {streams ? 8 : 16, l2_bytes / 4, 4096, streams};
       }
       [[fallthrough]];
-    default: return {depth, l2_bytes / 2};  // the rest is left to A and the sums
+    default: return {depth, l2_bytes / 2};  // the rest of L2 is for A and the sums
   }
 }
 
@@ -91,7 +92,8 @@ void plan_blocks(const Product &product, const Route &route, int64_t l2_bytes, P
   plan.streams_b = limits.streams;
   plan.fetches_b = is_worth_fetching_b(product, kernel);
   const int64_t k = std::max<int64_t>(product.k, 1);
-  // Blocks start on a cache line of A, and so on every group and tile, unless B is in place.
+  // Blocks of K start on a cache line of A, and so on a boundary of every group and AMX tile,
+  // unless B is read in place.
   const int64_t depth_unit = kCacheLine / info(kernel.a_dtype).size;
   plan.block_depth =
       k <= limits.depth
@@ -106,9 +108,11 @@ void plan_blocks(const Product &product, const Route &route, int64_t l2_bytes, P
   const bool one_depth = plan.block_depth == k;
   const int64_t staged = route.a == ARoute::Staged ? k * info(kernel.a_dtype).size : 0;
   const int64_t partial = one_depth ? 0 : plan.block_columns * info(kernel.sum_dtype).size;
-  const int64_t row_bytes = staged + partial + kCacheLine;  // and its padding and bookkeeping
+  // The extra cache line covers a row's padding and bookkeeping.
+  const int64_t row_bytes = staged + partial + kCacheLine;
   int64_t strips = std::max<int64_t>(kRowBlockBytes / row_bytes / kernel.strip_rows, 1);
-  // Rows that meet just one block of B are used up before they leave the cache.
+  // If B is a single block, row blocks are kept small, so that their rows are used while still in
+  // the cache.
   if (one_depth && plan.block_columns >= product.n) strips = std::min(strips, kStripsPerLoneBlock);
   plan.block_rows = std::min(strips * kernel.strip_rows, product.m);
 }

@@ -8,14 +8,18 @@
 namespace tw::gemm {
 
 struct Plan {
-  // A block of B, which stays in the second-level cache while the rows of A pass over it. The depth
-  // decides how sums are rounded, and so must not depend on the number of threads.
+  // The size of a block of B, which stays in the L2 cache while it is multiplied by the rows of A.
+  // The depth (the block's extent along K) decides how sums are rounded, and so must not depend on
+  // the number of threads.
   int64_t block_depth = 0, block_columns = 0;
-  // The rows of A that pass over one block. Their staged copies and their partial sums need memory.
+  // How many rows of A are multiplied by one block of B. Their staged copies and their partial sums
+  // need scratch memory.
   int64_t block_rows = 0;
-  // A task is one of these parts of C, for each of `task_batches` products.
+  // C is cut into `row_parts` by `column_parts` parts. A task computes one part for each of
+  // `task_batches` products, out of `batches`.
   int64_t row_parts = 1, column_parts = 1, task_batches = 1, batches = 1;
-  // Blocks and tasks are cut between columns at multiples of these.
+  // Blocks are cut at multiples of `block_unit` columns, and tasks at multiples of `task_unit`
+  // columns.
   int64_t block_unit = 1, task_unit = 1;
   int threads = 1;
   bool streams_b = false;  // as Strip::b_is_streamed

@@ -17,11 +17,11 @@ struct Matrices {
 };
 
 // C (m x n) = activation(alpha * A (m x k) @ B (k x n) + beta * C + bias), for each index of
-// `batch`, or with `scatter` C += that.
+// `batch`. With `scatter`, the right-hand side is added to C instead.
 //
 // The rows of C and of the bias are contiguous, and so are those of A unless can_transpose(). C
-// overlaps no operand, and isn't empty. The bias is in C's sum_dtype(). C may be narrower than that
-// only if it isn't read.
+// overlaps no operand, and isn't empty. The bias is in C's sum_dtype(). C may be narrower than its
+// sum_dtype() only if it isn't read.
 struct Product {
   int64_t m, n, k;
   Dims batch;
@@ -29,7 +29,7 @@ struct Product {
   double alpha, beta;
   tw_activation activation;
   Indices gather, scatter;
-  bool b_is_packed;            // by pack_panels(), so that it has no strides
+  bool b_is_packed;            // if so, B came from pack_panels() and has no strides
   const float *column_scales;  // null unless B's format has scales
 };
 

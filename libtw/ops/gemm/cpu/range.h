@@ -1,4 +1,4 @@
-// Runs of rows, columns or depth, and how they are cut.
+// Ranges of rows, columns or K, and how they are partitioned.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +13,9 @@ struct Range {
   int64_t size() const { return end - begin; }
   bool operator==(const Range &) const = default;
 
-  // Part `index` of `parts` nearly equal ones, in whole `unit`s but for the last. The larger ones
-  // are spread among the others, so that runs of parts are nearly equal too.
+  // Returns part `index` of `parts` nearly equal parts. Every part but the last is a multiple of
+  // `unit`. The larger parts are spread among the smaller, so that equally long runs of consecutive
+  // parts are nearly equal too.
   Range part(int64_t index, int64_t parts, int64_t unit) const {
     if (parts == 1) return *this;
     const int64_t units = ceil_div(size(), unit);

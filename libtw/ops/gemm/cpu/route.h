@@ -8,13 +8,15 @@ namespace tw::gemm {
 
 enum class ARoute {
   InPlace,
-  Transposed,  // a few strips at a time, for each block of B
-  Staged,      // whole rows are converted, quantized or padded, once for all blocks of B
+  // A is transposed a few strips at a time, again for each block of B.
+  Transposed,
+  Staged,  // whole rows are converted, quantized or padded, once for all blocks of B
 };
 
 enum class BRoute {
   Prepacked,
-  Packed,  // a block at a time
+  // B is packed into panels a block at a time.
+  Packed,
   RowsInPlace,
   ColumnsInPlace,  // for a dot kernel
 };

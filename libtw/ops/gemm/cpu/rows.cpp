@@ -7,7 +7,7 @@
 namespace tw::gemm {
 namespace {
 
-// Enough to use whole cache lines of a transposed A.
+// Transposing this many rows at a time uses whole cache lines of a column-major A.
 constexpr int64_t kTransposedRows = 96;
 constexpr int64_t kShortRowBytes = 128;
 

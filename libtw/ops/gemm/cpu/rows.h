@@ -16,7 +16,7 @@ struct RowBlock {
   int64_t operator[](int64_t i) const { return list ? list[i] : first + i; }
 };
 
-// Each thread has its own.
+// Supplies rows of A. Each thread has its own RowSource.
 class RowSource {
  public:
   static int64_t scratch_bytes(const Product &product, const Route &route, const Plan &plan);
@@ -28,7 +28,7 @@ class RowSource {
   // Points `strip` at its rows, from row `first` of the block. Strips must come in order.
   void point(Strip &strip, int64_t first, Range depth);
 
-  // For the rows of the block, if the kernel has a `stage`.
+  // The correction for each row of the block, if the kernel has a `stage` function.
   const RowCorrection *corrections() const { return corrections_; }
 
  private:
@@ -41,7 +41,7 @@ class RowSource {
   const Product &product_;
   const Kernel &kernel_;
   const ARoute route_;
-  const int64_t item_size_;  // as the kernel reads it
+  const int64_t item_size_;  // of A's elements as the kernel reads them
   std::optional<Converter> convert_;
   std::byte *copies_ = nullptr, *unstaged_ = nullptr;
   RowCorrection *corrections_ = nullptr;

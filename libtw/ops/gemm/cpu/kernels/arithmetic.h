@@ -1,13 +1,14 @@
-// How a micro-kernel loads and multiplies the operands of a weight format. The kernels take that as
-// their template argument F, a struct that derives from Arithmetic and has
-//   A, B, Sum               the types of A's elements as the kernel reads them, of B's, and of the
-//   sums; kADType, kSumDType      the dtypes of A and Sum; Word                    the elements of
-//   A that are broadcast together, as large as a Sum; kBGroup                 how many elements of
-//   a column lie side by side in a panel; kBFlip                  the bits that packing flips in
-//   each element of B; kSpareRegisters         how many registers it needs beside those of the
-//   operands and the sums; kUsesExtension          whether it needs more than the base instruction
-//   set; load_b(from, part)      a vector of Words; each row of a panel has kBGroup / kAGroup
-//   parts; multiply_add(a, b, sum) on two vectors of Words and one of Sums.
+// How a micro-kernel loads and multiplies the operands of a weight format. The kernels take this as
+// their template argument F, a struct that derives from Arithmetic and has these members:
+// - A, B and Sum: the types of A's elements as the kernel reads them, of B's, and of the sums.
+// - kADType and kSumDType: the dtypes of A and Sum.
+// - Word: the group of A's elements that is broadcast together, which is as large as a Sum.
+// - kBGroup: how many elements of a column are adjacent in a panel.
+// - kBFlip: the bits that packing flips in each element of B.
+// - kSpareRegisters: how many registers F needs besides those of the operands and the sums.
+// - kUsesExtension: whether F needs more than the base instruction set.
+// - load_b(from, part): loads a vector of Words. Each row of a panel has kBGroup / kAGroup parts.
+// - multiply_add(a, b, sum): multiplies two vectors of Words, and adds them to a vector of Sums.
 #pragma once
 
 #include "backend/cpu/vector.h"

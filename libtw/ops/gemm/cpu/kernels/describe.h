@@ -16,7 +16,8 @@ namespace {
 template <class Set>
 concept HasTiles = requires { typename Set::TileConfiguration; };
 
-// An extension leaves the kernels that don't use it to its base, which saves compiling them again.
+// An extension compiles only the kernels that use its instructions. Its base set supplies the
+// others.
 template <class F>
 concept IsCompiledHere = F::kUsesExtension == kTargetIsExtension;
 

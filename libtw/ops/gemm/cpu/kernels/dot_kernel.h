@@ -1,5 +1,4 @@
-// The micro-kernel for B with contiguous columns, which it reads in place. Vectors run along the
-// depth.
+// The micro-kernel for B with contiguous columns, which it reads in place. Vectors run along K.
 #pragma once
 
 #include "backend/cpu/vector.h"
@@ -9,7 +8,7 @@ namespace tw::gemm {
 namespace {
 
 inline constexpr int kDotRows = 4;
-inline constexpr int kDotColumns = 12;  // a multiple of every tile's
+inline constexpr int kDotColumns = 12;  // a multiple of every tile's width
 
 template <class T, int kLanes>
 TW_INLINE T sum_of_lanes(typename VectorOf<T, kLanes>::type vector) {
@@ -52,7 +51,8 @@ template <class F, int kRows, int kColumns>
     step(k, [](Operand all) TW_INLINE_LAMBDA { return all; });
   }
   if (k < strip.depth) {
-    // The last vector ends where the rows do, and its lanes that were summed before become zeros.
+    // The last vector is aligned to the end of the rows, and its lanes that were already summed are
+    // masked to zero.
     const int64_t start = strip.depth - Elements::kLanes;
     typename Elements::Mask fresh{};
     for (int lane = 0; lane < Elements::kLanes; ++lane) fresh[lane] = start + lane >= k ? -1 : 0;
@@ -78,11 +78,11 @@ void multiply_dots(const Strip &strip) {
   if constexpr (kRows > 1) {
     if (strip.rows < kRows) return multiply_dots<F, kRows - 1>(strip);
   }
-  // Each column takes a register beside its sums, and A one more.
+  // Each column takes one register for B besides those for its sums, and A takes one more.
   constexpr int kFitting = (F::Set::kRegisters - 1) / (kRows + 1);
   constexpr int kColumns = kFitting >= 6 ? 6 : kFitting >= 4 ? 4 : 3;
-  // A tile's columns are far apart, so that each continues in memory where a column of the tile
-  // before ended. The hardware prefetcher follows such long streams, but not short adjacent ones.
+  // A tile's columns are far apart, so that each continues in memory where a column of the previous
+  // tile ended. The hardware prefetcher follows such long streams, but not short adjacent ones.
   const int64_t tiles = strip.columns / kColumns;
   for (int64_t tile = 0; tile < tiles; ++tile)
     multiply_dot_tile<F, kRows, kColumns>(strip, tile, tiles);

@@ -21,14 +21,15 @@ struct PanelTile {
   static constexpr int kColumns = kVectors * Sums::kLanes;
   static constexpr int kParts = F::kBGroup / F::kAGroup;
   static constexpr int64_t kVectorBytes = Sums::kLanes * F::kBGroup * sizeof(typename F::B);
-  // The steps along K in one pass of the loop, and between prefetches of B. Steps that read more of
-  // B prefetch more often, so that each burst of prefetches stays small.
+  // kStepsPerRound is the unroll factor along K, and kStepsPerFetch is the number of steps between
+  // prefetches of B. Steps that read more of B prefetch more often, so that each burst of
+  // prefetches stays small.
   static constexpr int kStepsPerRound = 8;
   static constexpr int kStepsPerFetch = kVectors * kVectorBytes / kParts > 2 * kCacheLine ? 2 : 4;
   static_assert(kStepsPerFetch % kParts == 0);
 
   // Multiplies word `k` of each row of A by one part of a row of B. The operand with fewer vectors
-  // is held in registers while the other goes by.
+  // is held in registers, and the other is loaded one vector at a time.
   TW_INLINE static void step(Tile &sums, const std::byte *const (&a)[kRows], int64_t k,
                              const std::byte *b, int64_t panel_stride, int part) {
     const auto load_a = [&](int row) TW_INLINE_LAMBDA {
@@ -67,8 +68,8 @@ struct PanelTile {
     const auto run_step = [&](int64_t k, int part) TW_INLINE_LAMBDA {
       step(sums, a, k, b, panel_stride, part);
       if (part == kParts - 1) b += row_stride;
-      // Keeps the compiler from loading ahead, or from keeping an address for each step, in
-      // registers that it hasn't got.
+      // This barrier keeps the compiler from hoisting loads or keeping an address for each step,
+      // either of which would spill registers.
       asm volatile("" : "+r"(b)::"memory");
     };
 
@@ -85,8 +86,8 @@ struct PanelTile {
       }
       strip_fetcher = next_rows;
     }
-    // If there is nothing to prefetch, this loop covers all of K, and saves setting up the one
-    // above.
+    // If there is nothing to prefetch, this loop covers all of K, which avoids the set-up of the
+    // loop above.
 #pragma GCC unroll 1
     for (; k + kParts <= steps; k += kParts) {
       unrolled<kParts>([&]<int kPart>() TW_INLINE_LAMBDA { run_step(k + kPart, kPart); });
@@ -152,8 +153,8 @@ void multiply_panels(const Strip &strip) {
   if constexpr (kRows > 1) {
     if (strip.rows < kRows) return multiply_panels<F, kRows - 1>(strip);
   }
-  // Few rows leave registers free for several panels at once. That hides the latency of a
-  // multiply-add, and reads several streams from memory.
+  // A strip of few rows leaves enough registers free for several panels at once. That hides the
+  // latency of a multiply-add, and reads several streams from memory.
   constexpr int kVectors = F::Set::kTileVectors, kMostPanels = kMaxTileVectors / kVectors;
   constexpr int kFitting = (F::Set::kRegisters - F::kSpareRegisters - kRows - 1) / kRows / kVectors;
   constexpr int kPanels = kFitting >= kMostPanels ? kMostPanels : kFitting >= 2 ? 2 : 1;

@@ -1,5 +1,5 @@
-// Prefetches that a kernel issues as it goes. They come a few at a time, since a burst of them
-// would fill the cache's queue of misses and hold up the loads that feed the multipliers.
+// Software prefetches that a micro-kernel issues as it runs. They are issued a few at a time, since
+// a burst would fill the cache's miss queue and stall the loads that feed the FMA units.
 #pragma once
 
 #include "backend/cpu/vector.h"
@@ -8,7 +8,7 @@
 namespace tw::gemm {
 namespace {
 
-// A tile's share of the next block of B, in each of its panels.
+// Prefetches a tile's share of the next block of B, in each of the tile's panels.
 template <int kPanels>
 class PanelFetcher {
  public:
@@ -20,7 +20,8 @@ class PanelFetcher {
 
   TW_INLINE void take_turn() {
     due_ += bytes_per_turn_;
-    asm("" : "+r"(due_));  // or else each turn of an unrolled loop gets a register for its own
+    // Without this barrier, each unrolled iteration would keep its own `due_` in a register.
+    asm("" : "+r"(due_));
     for (; next_ < due_; next_ += 2 * kCacheLine) {
       TW_UNROLL
       for (int panel = 0; panel < kPanels; ++panel) {
@@ -35,7 +36,7 @@ class PanelFetcher {
   uintptr_t next_, due_;
 };
 
-// The next rows of A and C, spread over all the tiles of a strip.
+// Prefetches the next strip's rows of A and C, spreading the work over all the tiles of a strip.
 class RowFetcher {
  public:
   TW_INLINE explicit RowFetcher(const Strip &strip)
@@ -55,7 +56,7 @@ class RowFetcher {
   }
 
  private:
-  // A row that isn't aligned ends on a cache line of its own.
+  // An unaligned row may span one more cache line.
   TW_INLINE static int64_t lines_of(const RowsAhead &ahead) {
     return ahead.bytes ? (ahead.bytes + 2 * kCacheLine - 2) / kCacheLine : 0;
   }

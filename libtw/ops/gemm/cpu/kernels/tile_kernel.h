@@ -1,6 +1,6 @@
-// The micro-kernel for tile registers, which AMX has. It reads the same panels as AVX-512's dot
-// instructions. It prefetches nothing, since loads of tiles already fill the cache's queue of
-// misses.
+// The micro-kernel for AMX's tile registers. It reads the same panels as the kernels that use
+// AVX-512's dot-product instructions. It prefetches nothing, since tile loads already fill the
+// cache's miss queue.
 #pragma once
 
 #include "ops/gemm/cpu/kernels/panel_kernel.h"
@@ -12,7 +12,8 @@ inline constexpr int64_t kTileRows = 16, kTileRowBytes = 64;
 // The sums are in the first four registers.
 inline constexpr int kFirstA = 4, kFirstB = 6;
 
-// Up to four registers of sums: kBands bands of a strip's rows, by kVectors vectors of a panel.
+// A block of sums in up to four tile registers. It covers kBands bands, each of up to 16 of the
+// strip's rows, by kVectors vectors of a panel.
 template <class F, int kBands, int kVectors>
 struct Tiles {
   template <int kTile>
@@ -93,8 +94,8 @@ TW_INLINE void multiply_bands(const Strip &strip) {
 template <class F>
 void multiply_tiles(const Strip &strip) {
   using Sums = typename F::Sums;
-  // For few rows the panel kernel is faster, since it reads B in order. It may stand in only for
-  // integers, whose sums don't depend on the order of the additions.
+  // For few rows the panel kernel is faster, since it reads B sequentially. It is substituted only
+  // for integers, whose sums don't depend on the order of the additions.
   if constexpr (F::kSumDType == TW_INT32) {
     if (strip.rows <= F::Set::kTileRows) return multiply_panels<F>(strip);
   }
