@@ -19,7 +19,9 @@ RUN := env -u MAKEFLAGS
 PIP := $(RUN) pip install --quiet --no-compile
 CORES := $(shell nproc)
 # Each core has one process of pytest, so torch starts no threads or compilers beside them.
-PYTEST := $(RUN) OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 pytest -q -n $(CORES) --dist worksteal
+PYTEST = $(RUN) OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(TEST_PYTHON) -m pytest -q \
+  -n $(CORES) --dist worksteal
+TEST_PYTHON := python
 MESON_TEST := $(RUN) meson test --print-errorlogs
 C_FILES := $(shell find include libtw python bindings tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
 GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
@@ -28,7 +30,7 @@ INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=false -Db_lundef=fal
 STRICT := -g1 -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
 .PHONY: demo check test test-long lint format test-python test-sanitized test-threads fuzz bench
-.PHONY: test-native test-mutations gpu-check gpu-wheels clean libtw libtw-sanitized test-tools
+.PHONY: test-oldest-torch test-native test-mutations gpu-check gpu-wheels clean libtw libtw-sanitized test-tools
 
 demo: libtw
 	$(RUN) tw inspect examples/digits/model.pt
@@ -48,7 +50,7 @@ check:
 # Downloads and linters each use one core at most, so they run beside the instrumented builds.
 test:
 	@$(MAKE) --no-print-directory --output-sync -j3 lint test-mutations test-native test-threads
-	@$(MAKE) --no-print-directory -j1 test-sanitized test-python
+	@$(MAKE) --no-print-directory -j1 test-sanitized test-python test-oldest-torch
 
 # The sweeps that add little to each run, and the native tests in full on an optimized build. That build
 # has no precompiled header, which hides some warnings.
@@ -61,6 +63,8 @@ lint: test-tools
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy
+	$(RUN) python scripts/check_imports.py
+	$(RUN) python scripts/check_includes.py
 	@$(RUN) clang-format --dry-run --Werror $(C_FILES)
 	$(RUN) gofmt -d $(GO_MODULES) | (! grep .)
 	export PKG_CONFIG_PATH=$$(tw config --pkgconfigdir); \
@@ -74,6 +78,14 @@ format: test-tools
 # pytest also drives the C and Go tests, the examples, the docs and the packaging.
 test-python: test-tools
 	$(PYTEST)
+
+# What depends on torch's release, again on the oldest one that is supported.
+test-oldest-torch: TEST_PYTHON := build/oldest-torch/bin/python
+test-oldest-torch: test-tools
+	if scripts/require oldest-torch; then \
+	  $(PYTEST) -m 'not (long or newest_torch)' $(addprefix tests/,batch optim utils vision profiler) \
+	    $(wildcard tests/bindings/test_torch*.py); \
+	else echo "The tests on the oldest torch are skipped."; fi
 
 libtw-sanitized: .venv/.build-group
 	test -f build/sanitized/build.ninja || meson setup build/sanitized $(INSTRUMENTED) -Dtests=true \
