@@ -2,9 +2,9 @@
  *
  * This header is the whole interface, and its reference. These rules hold throughout.
  *
- * Errors. A function that can fail returns a tw_status and takes a tw_error last, which may be
- * NULL. On failure it describes the cause there and leaves its `out` arguments untouched. No
- * function aborts, prints, throws or installs a signal handler.
+ * Errors. A function that can fail returns a tw_status and takes a tw_error as its last argument,
+ * which may be NULL. On failure the function describes the cause in that tw_error, and leaves its
+ * `out` arguments untouched. No function aborts, prints, throws or installs a signal handler.
  *
  * Ownership. Arguments are borrowed for the length of the call unless the declaration says
  * otherwise. A handle stored in `*out` is the caller's to release.
@@ -32,8 +32,8 @@ extern "C" {
 
 /* ---- Versions ------------------------------------------------------------------------------- */
 
-/* Goes up with each release that adds to this header. Nothing is ever taken away, so a program
- * works with any library for which tw_abi_version() >= TW_ABI_VERSION. */
+/* The ABI version goes up with each release that adds to this header. No release removes anything,
+ * so a program works with any library for which tw_abi_version() >= TW_ABI_VERSION. */
 #define TW_ABI_VERSION 4
 
 /* The TW_ABI_VERSION that the library was built with. Thread-safe. */
@@ -62,16 +62,17 @@ enum {
   TW_ERR_DEVICE = 13      /* a GPU or its driver failed, or a kernel failed its check there */
 };
 
-/* The caller owns it, and needn't initialise it. Give each thread its own. */
+/* The cause of a failure. The caller owns this struct, and needn't initialise it. Give each thread
+ * its own. */
 typedef struct tw_error {
   tw_status status;
   int32_t os_error;   /* errno for TW_ERR_IO, else 0 */
   char message[1024]; /* one line of UTF-8, free of control codes, ending in NUL */
 } tw_error;
 
-/* Borrowed UTF-8 text. It has a size because a name in a file may hold any character, NUL too.
- * Text from libtw is also followed by a NUL; text given to libtw needn't be. Names come from the
- * file as they are: escape them before they reach a terminal. */
+/* Borrowed UTF-8 text. It has a size because a name in a file may hold any character, NUL too. Text
+ * from libtw is also followed by a NUL; text given to libtw needn't be. A name from a file is not
+ * escaped, so escape names before they reach a terminal. */
 typedef struct tw_str {
   const char *data;
   size_t size;
@@ -81,18 +82,19 @@ typedef struct tw_str {
 TW_API tw_str tw_cstr(const char *text);
 
 /* Lends the caller's memory to libtw. `release(context)` is called exactly once, from any thread,
- * when libtw is done with the memory: before the call returns, if it fails. `release` may be NULL
- * for memory that outlives every use. */
+ * when libtw is done with the memory. If the call that takes the owner fails, `release` is called
+ * before that call returns. `release` may be NULL for memory that outlives every use. */
 typedef struct tw_owner {
   void (*release)(void *context);
   void *context;
 } tw_owner;
 
-/* A callback returns TW_OK to go on. Any other status ends the call that made it, which returns
- * that status, with the message that the callback wrote to `err` (never NULL), if any. */
+/* A callback returns TW_OK to go on. Any other status ends the libtw function that called the
+ * callback. That function returns the same status, with any message that the callback wrote to
+ * `err`. A callback's `err` is never NULL. */
 
-/* Is told, on the caller's thread, how many bytes have been read or written. `total` is 0 if it is
- * not known. */
+/* A callback that is told, on the caller's thread, how many bytes have been read or written.
+ * `total` is 0 if it is not known. */
 typedef tw_status (*tw_progress_fn)(void *context, uint64_t done, uint64_t total, tw_error *err);
 
 /* ---- Dtypes, devices and views -------------------------------------------------------------- */
@@ -137,9 +139,9 @@ TW_API const char *tw_dtype_name(tw_dtype dtype);
 /* The bytes in one element, or 0 if that is unknown. Thread-safe. */
 TW_API size_t tw_dtype_size(tw_dtype dtype);
 
-/* Tensors on any device can be described, viewed, exchanged and multiplied, and copied by tw_copy()
- * and tw_tensor_copy_to(). Any other function that needs their elements takes only those on the
- * CPU, and returns TW_ERR_UNSUPPORTED for the rest. */
+/* A tensor on any device can be described, viewed, exchanged and multiplied, and can be copied by
+ * tw_copy() and tw_tensor_copy_to(). Every other function that needs a tensor's elements takes only
+ * CPU tensors, and returns TW_ERR_UNSUPPORTED for a GPU tensor. */
 enum { TW_DEVICE_CPU = 0, TW_DEVICE_CUDA = 1 };
 
 typedef struct tw_device {
@@ -148,15 +150,15 @@ typedef struct tw_device {
 } tw_device;
 
 /* A CUstream or a cudaStream_t of the device's primary context, cast to an integer. 0 is the legacy
- * default stream. Work on the CPU ignores it. */
+ * default stream. Work on the CPU ignores the stream. */
 typedef uintptr_t tw_stream;
 
 enum { TW_VIEW_READ_ONLY = 1 };
 
 #define TW_MAX_DIMS 64
 
-/* Where a tensor's elements lie. It owns nothing. Fields left at zero mean writable memory on the
- * CPU in C order:
+/* A view describes where a tensor's elements are in memory, and owns nothing. Fields left at zero
+ * mean writable memory on the CPU in C order:
  *
  *     tw_view x = {.data = values, .dtype = TW_FLOAT32, .ndim = 2, .shape = (int64_t[]){3, 4}}; */
 typedef struct tw_view {
@@ -172,68 +174,73 @@ typedef struct tw_view {
 /* ---- Tensors -------------------------------------------------------------------------------- */
 
 /* A view together with a counted reference to its storage. The handle never changes, so threads may
- * share it freely; writes to the elements are theirs to order. */
+ * share it freely; the threads must synchronize their own writes to the elements. */
 typedef struct tw_tensor tw_tensor;
 
-/* Allocates a CPU tensor in C order, with elements uninitialised. Release it with
- * tw_tensor_release(), as with every tensor below. Thread-safe. */
+/* Allocates a CPU tensor in C order, with elements uninitialised. Release this tensor, like every
+ * tensor that a function below makes, with tw_tensor_release(). Thread-safe. */
 TW_API tw_status tw_tensor_empty(tw_dtype dtype, int32_t ndim, const int64_t *shape,
                                  tw_tensor **out, tw_error *err);
 
 /* Makes a tensor over the caller's memory. The shape and strides are copied; the elements are not.
- * With a NULL `owner`, they must outlive the tensor and all views of it. Thread-safe. */
+ * With a NULL `owner`, the elements must outlive the tensor and all views of the tensor.
+ * Thread-safe. */
 TW_API tw_status tw_tensor_wrap(const tw_view *view, const tw_owner *owner, tw_tensor **out,
                                 tw_error *err);
 
-/* Adds a reference, to be released in its turn, and returns `tensor`. Thread-safe. */
+/* Adds a reference, which needs a tw_tensor_release() of its own, and returns `tensor`.
+ * Thread-safe. */
 TW_API tw_tensor *tw_tensor_retain(tw_tensor *tensor);
 
 /* Drops a reference. NULL is ignored. Thread-safe. */
 TW_API void tw_tensor_release(tw_tensor *tensor);
 
-/* The tensor's dtype, shape, strides, device and flags, with `data` NULL. It reads nothing from a
- * file and can't fail. The arrays belong to `tensor`. Thread-safe. */
+/* The tensor's dtype, shape, strides, device and flags, with `data` NULL. The call reads nothing
+ * from a file and can't fail. The `shape` and `strides` arrays belong to `tensor`. Thread-safe. */
 TW_API tw_view tw_tensor_describe(const tw_tensor *tensor);
 
-/* As tw_tensor_describe(), with `data` set, valid for as long as `tensor` is.
+/* As tw_tensor_describe(), but also sets `data`, which stays valid for as long as `tensor` does.
  *
  * For a tensor from a checkpoint, the first call reads its storage into memory and compares it with
  * the file's checksum. The memory is freed with the storage's last tensor. Reading can fail:
  * TW_ERR_FORMAT for damage, TW_ERR_UNSUPPORTED for a kind of tensor that libtw doesn't decode, and
  * TW_ERR_IO with ESTALE if the file has been rewritten or cut since it was opened.
  *
- * With a NULL `out` it only finds out whether the tensor can be copied, checksum included, which is
- * worth asking before allocating for that. Thread-safe. */
+ * With a NULL `out`, the call only checks that the tensor can be read and that its checksum is
+ * right. Use that before allocating memory for a copy. Thread-safe. */
 TW_API tw_status tw_tensor_data(const tw_tensor *tensor, tw_view *out, tw_error *err);
 
 /* Copies the elements into the caller's memory, converting them to `destination`'s dtype. The
- * shapes must be equal. The two may overlap. Elements that are still in a file are copied from
- * there, and if that fails, some of `destination` may have been written.
+ * shapes must be equal. The tensor and `destination` may overlap. Elements that are still in a file
+ * are copied straight from the file. If reading the file fails, some of `destination` may have been
+ * written.
  *
- * Conversion gives torch's bits, with three exceptions. A NaN stays a NaN, but maybe another one.
- * float64 is rounded to a narrow float once, not twice. A value outside an integer dtype's range
- * becomes the nearest one inside it, and NaN becomes 0. Dropping an imaginary part, or converting a
- * packed dtype, is TW_ERR_DTYPE. Thread-safe. */
+ * Conversion gives torch's bits, with three exceptions. A NaN stays a NaN, but its sign and payload
+ * may differ. float64 is rounded to a narrow float once, not twice. A value outside an integer
+ * dtype's range becomes the nearest value inside the range, and NaN becomes 0. Dropping an
+ * imaginary part, or converting a packed dtype, is TW_ERR_DTYPE. Thread-safe. */
 TW_API tw_status tw_tensor_read(const tw_tensor *tensor, const tw_view *destination, tw_error *err);
 
-/* Makes a copy in C order and in memory of its own, converted as by tw_tensor_read(). It copies
- * even if `dtype` is the tensor's own. Thread-safe. */
+/* Makes a copy in C order and in memory of its own, converted as by tw_tensor_read(). The elements
+ * are copied even if `dtype` is the tensor's own. Thread-safe. */
 TW_API tw_status tw_tensor_convert(const tw_tensor *tensor, tw_dtype dtype, tw_tensor **out,
                                    tw_error *err);
 
-/* As tw_tensor_empty(), on any device. On a GPU the memory is allocated, and at the last release
- * freed, in the order of `stream`, which must outlive it. Work on another stream must be ordered
- * between the two, as by tw_cuda_order(), and `stream` must not be capturing a graph at either.
- * Thread-safe. */
+/* As tw_tensor_empty(), on any device. On a GPU the memory is allocated in the order of `stream`,
+ * and the last release frees it in the order of the same stream. So `stream` must outlive the
+ * tensor, and must not be capturing a graph at either moment. Order work on any other stream after
+ * the allocation and before the free, for example with tw_cuda_order(). Thread-safe. */
 TW_API tw_status tw_tensor_empty_on(tw_device device, tw_dtype dtype, int32_t ndim,
                                     const int64_t *shape, tw_stream stream, tw_tensor **out,
                                     tw_error *err);
 
-/* As tw_tensor_read(), between views on the CPU, on one GPU, or one on each, in the order of
- * `stream`. A copy to or from the CPU returns when it is done, and one within a GPU when it is
- * queued. A GPU itself converts only between float64, float32, float16 and bfloat16, and follows
- * strides only for those, int8 and int32. Neither limit holds for a download, nor for an upload
- * into C order. Thread-safe. */
+/* Copies and converts as tw_tensor_read() does, in the order of `stream`. Each view is on the CPU
+ * or on a GPU, and two views on GPUs are on the same GPU. A copy to or from the CPU returns when it
+ * is done. A copy within a GPU returns as soon as it is queued.
+ *
+ * A GPU converts only between float64, float32, float16 and bfloat16, and copies strided views only
+ * of those dtypes, int8 and int32. A download, or an upload into C order, is converted on the CPU
+ * and so has neither limit. Thread-safe. */
 TW_API tw_status tw_copy(const tw_view *source, const tw_view *destination, tw_stream stream,
                          tw_error *err);
 
@@ -241,15 +248,16 @@ TW_API tw_status tw_copy(const tw_view *source, const tw_view *destination, tw_s
 TW_API tw_status tw_tensor_copy_to(const tw_tensor *tensor, tw_device device, tw_dtype dtype,
                                    tw_stream stream, tw_tensor **out, tw_error *err);
 
-/* The next five make a new tensor over the same storage, which may outlast `tensor`. They neither
- * copy nor read elements. A negative dimension or index counts from the end. */
+/* The next five functions each make a new tensor over the same storage. The new tensor may outlast
+ * `tensor`. These functions neither copy nor read elements. A negative dimension or index counts
+ * from the end. */
 
 /* Python's `start:stop:step` along `dim`. Bounds are clamped, so INT64_MIN and INT64_MAX serve as
  * open ends. Thread-safe. */
 TW_API tw_status tw_tensor_slice(const tw_tensor *tensor, int32_t dim, int64_t start, int64_t stop,
                                  int64_t step, tw_tensor **out, tw_error *err);
 
-/* The part at `index` along `dim`, which is dropped. Thread-safe. */
+/* The part at `index` along `dim`. The result lacks that dimension. Thread-safe. */
 TW_API tw_status tw_tensor_index(const tw_tensor *tensor, int32_t dim, int64_t index,
                                  tw_tensor **out, tw_error *err);
 
@@ -257,12 +265,13 @@ TW_API tw_status tw_tensor_index(const tw_tensor *tensor, int32_t dim, int64_t i
 TW_API tw_status tw_tensor_permute(const tw_tensor *tensor, int32_t ndim, const int64_t *dims,
                                    tw_tensor **out, tw_error *err);
 
-/* The same elements in another shape, of which one size may be -1. Where strides can't express that
- * it returns TW_ERR_SHAPE; make a copy first. Thread-safe. */
+/* The same elements in another shape, of which one size may be -1. If no strides can express the
+ * new shape, the status is TW_ERR_SHAPE; make a copy first. Thread-safe. */
 TW_API tw_status tw_tensor_reshape(const tw_tensor *tensor, int32_t ndim, const int64_t *shape,
                                    tw_tensor **out, tw_error *err);
 
-/* Repeats dimensions of size 1, and adds leading ones. A size of -1 is kept. Thread-safe. */
+/* Repeats dimensions of size 1, and adds leading ones. A size of -1 keeps the size that the
+ * dimension has. Thread-safe. */
 TW_API tw_status tw_tensor_expand(const tw_tensor *tensor, int32_t ndim, const int64_t *shape,
                                   tw_tensor **out, tw_error *err);
 
@@ -275,11 +284,12 @@ struct DLManagedTensor;          /* before DLPack 1.0 */
 TW_API tw_status tw_tensor_to_dlpack(const tw_tensor *tensor, struct DLManagedTensorVersioned **out,
                                      tw_error *err);
 
-/* Takes over `managed` and calls its deleter, even on failure. Thread-safe. */
+/* Makes a tensor that owns `managed`. libtw calls the deleter of `managed` exactly once, even if
+ * this call fails. Thread-safe. */
 TW_API tw_status tw_tensor_from_dlpack(struct DLManagedTensorVersioned *managed, tw_tensor **out,
                                        tw_error *err);
 
-/* As tw_tensor_to_dlpack(). The old struct has no read-only flag, so such a tensor is refused.
+/* As tw_tensor_to_dlpack(). The old struct has no read-only flag, so a read-only tensor is refused.
  * Thread-safe. */
 TW_API tw_status tw_tensor_to_dlpack_unversioned(const tw_tensor *tensor,
                                                  struct DLManagedTensor **out, tw_error *err);
@@ -290,14 +300,15 @@ TW_API tw_status tw_tensor_from_dlpack_unversioned(struct DLManagedTensor *manag
 
 /* ---- Checkpoints ---------------------------------------------------------------------------- */
 
-/* The named tensors and the scalars of one file. Any number of threads may use it at once, up to
- * tw_checkpoint_close(). */
+/* The named tensors and the scalars of one file. Any number of threads may use a checkpoint at
+ * once, until tw_checkpoint_close(). */
 typedef struct tw_checkpoint tw_checkpoint;
 
-/* By default, a storage is read from the file when it is first used. The file may be unlinked or
- * renamed over meanwhile. If it is rewritten in place or cut, reading is an error. */
+/* By default, a storage is read from the file when it is first used. The file may be unlinked, or
+ * replaced by a rename, while it is open. If the file is rewritten in place or truncated, reading
+ * is an error. */
 enum {
-  /* Read the whole file into memory at open, so that nothing which happens to it later matters. */
+  /* Read the whole file into memory at open, so that later changes to the file have no effect. */
   TW_OPEN_NO_MMAP = 1,
   /* Open a zip, legacy or safetensors file whose save was cut short. The tensors that are lost keep
    * their names, and fail when read. */
@@ -305,8 +316,8 @@ enum {
   /* Map the file, and use elements where they lie, without comparing them with its checksums. If
    * the file is then rewritten in place or cut, the process gets the new bytes or SIGBUS. */
   TW_OPEN_MMAP = 4,
-  /* Open a file for its other values even if it has weights and none of them can be listed. Without
-   * this, such a file is TW_ERR_UNSUPPORTED. */
+  /* Open a file that has weights of which none can be listed, to read its other values. Without
+   * this flag, such a file is TW_ERR_UNSUPPORTED. */
   TW_OPEN_ALLOW_EMPTY = 8
 };
 
@@ -315,39 +326,44 @@ typedef struct tw_open_options {
   uint64_t flags;   /* TW_OPEN_* bits */
   const char *name; /* what messages call the file; by default its path, or "<memory>" */
 
-  /* Limits, each with its default. Past one, the error is TW_ERR_LIMIT and names it. */
+  /* The limits, each with its default. A file that exceeds a limit is TW_ERR_LIMIT, and the message
+   * names that limit. */
   uint64_t max_depth;          /* 4,096 levels of nesting, within one object */
   uint64_t max_name_bytes;     /* 64 KiB in one name */
   uint64_t max_paths;          /* 2^26 paths to values, and one for each stored reference */
   uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
   uint64_t max_index_bytes;    /* for values and names: 1 GiB, and 64 times the files' size */
   uint64_t max_expanded_bytes; /* 2 GiB that making tensors dense may add to one load */
-  uint64_t max_inflation; /* 100 times the files' size, beyond 2 GiB of tensors or 512 MiB else */
+  /* Decompressed data may be 100 times the files' size, beyond an allowance of 2 GiB for tensors
+   * and 512 MiB for anything else. */
+  uint64_t max_inflation;
 
-  /* While a pipe is waited for and read, this is called at least ten times a second, and so can end
-   * the wait. */
+  /* While libtw waits for a pipe or reads one, it calls `progress` at least ten times a second, so
+   * the callback can end the wait. */
   tw_progress_fn progress;
   void *context;
 } tw_open_options;
 
 /* Opens a checkpoint: a file of any format in docs/formats.md, a sharded model's index, or a
- * folder. The content tells the format, not the extension. Nothing in it is imported or called, and
- * no tensor's elements are read. Every tensor is checked against the bounds of its storage here.
+ * folder. The format is recognized by the file's content, not by its extension. Nothing that the
+ * file names is imported or called, and no tensor's elements are read. This call checks every
+ * tensor against the bounds of its storage.
  *
  * Tensors are writable, but writes never reach the file. Tensors that share a storage see each
- * other's writes, which last while any of them is held. Close the result with
- * tw_checkpoint_close(). Thread-safe. */
+ * other's writes. A write lasts only while some tensor of that storage is held. Close the result
+ * with tw_checkpoint_close(). Thread-safe. */
 TW_API tw_status tw_checkpoint_open(const char *path, const tw_open_options *options,
                                     tw_checkpoint **out, tw_error *err);
 
-/* As tw_checkpoint_open(), from `size` bytes at `data`. With a NULL `owner` they are copied. With
- * one they are used in place and must not change, and the tensors are read-only. Thread-safe. */
+/* As tw_checkpoint_open(), from `size` bytes at `data`. With a NULL `owner` the bytes are copied.
+ * With an `owner` they are used in place and must not change, and the tensors are read-only.
+ * Thread-safe. */
 TW_API tw_status tw_checkpoint_open_memory(const void *data, size_t size, const tw_owner *owner,
                                            const tw_open_options *options, tw_checkpoint **out,
                                            tw_error *err);
 
-/* Frees the checkpoint and its strings. Tensors taken from it stay valid. NULL is ignored. No other
- * thread may be using it. */
+/* Frees the checkpoint and its strings. Tensors that were taken from the checkpoint stay valid.
+ * NULL is ignored. No other thread may be using the checkpoint. */
 TW_API void tw_checkpoint_close(tw_checkpoint *checkpoint);
 
 /* The format, such as "torch-zip" or "safetensors". The string is static. Thread-safe. */
@@ -360,11 +376,13 @@ TW_API size_t tw_checkpoint_count(const tw_checkpoint *checkpoint);
  * `checkpoint`. Thread-safe. */
 TW_API tw_str tw_checkpoint_name(const tw_checkpoint *checkpoint, size_t index);
 
-/* Tensor `index`. Release it with tw_tensor_release(); it may outlast `checkpoint`. Thread-safe. */
+/* Stores the tensor with the number `index`. Release it with tw_tensor_release(). The tensor may
+ * outlast `checkpoint`. Thread-safe. */
 TW_API tw_status tw_checkpoint_tensor(const tw_checkpoint *checkpoint, size_t index,
                                       tw_tensor **out, tw_error *err);
 
-/* As tw_checkpoint_tensor(), by name, or TW_ERR_NOT_FOUND. Thread-safe. */
+/* As tw_checkpoint_tensor(), for the tensor called `name`. If there is none, the status is
+ * TW_ERR_NOT_FOUND. Thread-safe. */
 TW_API tw_status tw_checkpoint_find(const tw_checkpoint *checkpoint, tw_str name, tw_tensor **out,
                                     tw_error *err);
 
@@ -372,18 +390,19 @@ TW_API tw_status tw_checkpoint_find(const tw_checkpoint *checkpoint, tw_str name
  * `checkpoint`. Thread-safe. */
 TW_API const char *tw_checkpoint_problem(const tw_checkpoint *checkpoint, size_t index);
 
-/* How tensor `index` was saved, if not dense: one of the forms that TW_TREE_PARTS lists, or else
- * NULL. The string is static. Thread-safe. */
+/* The form in which tensor `index` was saved, as TW_TREE_PARTS lists them, or NULL for a dense
+ * tensor. The string is static. Thread-safe. */
 TW_API const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index);
 
 /* Stores the index of the first tensor with the very same elements as tensor `index`, in whatever
- * shape. That is `index` itself unless the two are tied. Thread-safe. */
+ * shape. The result is `index` itself unless that tensor is tied to an earlier one. Thread-safe. */
 TW_API tw_status tw_checkpoint_tied_to(const tw_checkpoint *checkpoint, size_t index, size_t *out,
                                        tw_error *err);
 
-/* Global `index` among the classes and functions that the file's pickles name, such as
- * "argparse.Namespace"; `data` is NULL past the last. Unless it is NULL, `*allowed` becomes whether
- * torch.load(weights_only=True) accepts it. The text belongs to `checkpoint`. Thread-safe. */
+/* The name of global `index`, such as "argparse.Namespace", with `data` NULL past the last. The
+ * globals are the classes and functions that the file's pickles name. If `allowed` is not NULL, it
+ * receives whether torch.load(weights_only=True) accepts that global. The text belongs to
+ * `checkpoint`. Thread-safe. */
 TW_API tw_str tw_checkpoint_global(const tw_checkpoint *checkpoint, size_t index, int32_t *allowed);
 
 /* Checks every checksum in the file, and stores how many there are. Some formats have none.
@@ -396,11 +415,11 @@ enum {
   TW_VALUE_NONE = 0,
   TW_VALUE_BOOL = 1,        /* `integer` */
   TW_VALUE_INT = 2,         /* `integer` */
-  TW_VALUE_BIG_INT = 3,     /* too large for that: `text`, in decimal */
+  TW_VALUE_BIG_INT = 3,     /* beyond int64_t: `text`, in decimal */
   TW_VALUE_FLOAT = 4,       /* `real` */
   TW_VALUE_STRING = 5,      /* `text` */
   TW_VALUE_BYTES = 6,       /* `text`, which needn't be UTF-8 */
-  TW_VALUE_BYTE_ARRAY = 7,  /* the same */
+  TW_VALUE_BYTE_ARRAY = 7,  /* `text`, which needn't be UTF-8 */
   TW_VALUE_TUPLE = 8,       /* `items` */
   TW_VALUE_LIST = 9,        /* `items` */
   TW_VALUE_DICT = 10,       /* `items`, in which keys and values alternate */
@@ -420,21 +439,21 @@ typedef struct tw_scalar {
   tw_str text;
 } tw_scalar;
 
-/* Stores an array of the file's scalars, in file order, and its length. It belongs to `checkpoint`.
- * The first call gathers them, which can run into a limit. Thread-safe. */
+/* Stores an array of the file's scalars, in file order, and its length. The array belongs to
+ * `checkpoint`. The first call gathers the scalars, and can fail with TW_ERR_LIMIT. Thread-safe. */
 TW_API tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const tw_scalar **out,
                                         size_t *out_count, tw_error *err);
 
 /* Warning `index`, or NULL past the last. A warning is one line, free of control codes, about
- * something in the file that can't be read or was left out. It belongs to `checkpoint`.
+ * something in the file that can't be read or was left out. The text belongs to `checkpoint`.
  * Thread-safe. */
 TW_API const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index);
 
-/* Every storage and array in a file is in a named tensor, or is the subject of a warning of one of
- * the last two kinds. Sample inputs and gradients are exempt. */
+/* Every storage and array in a file is in a named tensor, or is the subject of a TW_WARNING_LOSS or
+ * a TW_WARNING_UNNAMED. Sample inputs and gradients are exempt. */
 enum {
   TW_WARNING_REMARK = 0,     /* no numeric values are left out */
-  TW_WARNING_UNREADABLE = 1, /* it repeats tw_checkpoint_problem() */
+  TW_WARNING_UNREADABLE = 1, /* the same text as a tw_checkpoint_problem() */
   TW_WARNING_LOSS = 2,       /* numeric values in the file are left out */
   TW_WARNING_UNNAMED = 3     /* a tensor has no name, and only tw_checkpoint_tree() gives it */
 };
@@ -442,8 +461,8 @@ enum {
 /* The TW_WARNING_* kind of warning `index`. Thread-safe. */
 TW_API int32_t tw_checkpoint_warning_kind(const tw_checkpoint *checkpoint, size_t index);
 
-/* Returns TW_ERR_UNSUPPORTED, with the cause, if numeric values in the file are in none of its
- * named tensors. It reads nothing. Thread-safe. */
+/* Returns TW_ERR_UNSUPPORTED, with the cause, if numeric values in the file are in none of the
+ * named tensors. The call reads nothing. Thread-safe. */
 TW_API tw_status tw_checkpoint_check_whole(const tw_checkpoint *checkpoint, tw_error *err);
 
 /* ---- Nested values -------------------------------------------------------------------------- */
@@ -467,8 +486,9 @@ enum {
   TW_OBJECT_COUNT = 6
 };
 
-/* One value of a checkpoint, as Python would see it. Values that are the same object there have the
- * same address here, and so may form cycles. It owns nothing, and unused fields are zero. */
+/* One value of a checkpoint, as Python would see it. Values that are one object in Python have one
+ * address here, so values may form cycles. A tw_value owns nothing, and its unused fields are
+ * zero. */
 typedef struct tw_value {
   int32_t kind; /* a TW_VALUE_* value */
   int64_t integer;
@@ -479,7 +499,7 @@ typedef struct tw_value {
   size_t count; /* of `items` */
 } tw_value;
 
-/* Is told of a tensor that can't be read, and why. Both texts are borrowed. */
+/* A callback that is told of a tensor that can't be read, and why. Both texts are borrowed. */
 typedef tw_status (*tw_skip_fn)(void *context, tw_str name, const char *reason, tw_error *err);
 
 enum {
@@ -494,56 +514,58 @@ enum {
    *   "meta": shape, dtype's name, strides.
    * tw_save_value() writes such values to a .pt as they were. */
   TW_TREE_PARTS = 2,
-  /* Give a tensor with the bit TW_TENSOR_ATTRIBUTES one more item, after any others: the dict of
-   * its attributes. tw_save_value() doesn't take such a value. */
+  /* For each tensor with the bit TW_TENSOR_ATTRIBUTES, append the dict of its attributes to its
+   * `items`. tw_save_value() doesn't take such a value. */
   TW_TREE_ATTRIBUTES = 4,
   /* Give a nested tensor, or a subclass that computes its values from inner tensors, as an object
-   * whose state is the dict of those. Its arguments are its dtype's name and its shape, if the file
-   * has them. Without this flag it is a tensor that can't be read. */
+   * whose state is the dict of the inner tensors. The object's arguments are the dtype's name and
+   * the shape, if the file has them. Without this flag, such a tensor is one that can't be read. */
   TW_TREE_WRAPPERS = 8
 };
 
 typedef struct tw_tree_options {
   size_t size;
   uint64_t flags; /* TW_TREE_* bits */
-  /* Without this, a tensor that can't be read is an error. With it, the tensor is left out of a
-   * dict, and is None elsewhere. */
+  /* Without `skip`, a tensor that can't be read is an error. With `skip`, the tensor is left out of
+   * a dict, and becomes None in any other container. */
   tw_skip_fn skip;
   void *context;
 } tw_tree_options;
 
-/* The whole value that a checkpoint holds. It never changes, so threads may share it, up to
+/* The whole value that a checkpoint holds. A tree never changes, so threads may share it until
  * tw_tree_free(). */
 typedef struct tw_tree tw_tree;
 
-/* Reads the whole value into memory of its own. Tensors that shared a storage still do, and the
- * value of each has one item: that storage, as a tensor of bytes. Free the result with
- * tw_tree_free(); it may outlast `checkpoint`. Thread-safe. */
+/* Reads the whole value into memory of its own. Tensors that shared a storage in the file still
+ * share it. The tw_value of each such tensor has one item, which is the shared storage as a tensor
+ * of bytes. Free the tree with tw_tree_free(). The tree may outlast `checkpoint`. Thread-safe. */
 TW_API tw_status tw_checkpoint_tree(const tw_checkpoint *checkpoint, const tw_tree_options *options,
                                     tw_tree **out, tw_error *err);
 
-/* The value, which belongs to `tree`, as does all under it. Thread-safe. */
+/* The outermost value. It belongs to `tree`, as do all the values inside it. Thread-safe. */
 TW_API const tw_value *tw_tree_root(const tw_tree *tree);
 
-/* Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread may be using
- * it. */
+/* Frees the tree. Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread
+ * may be using the tree. */
 TW_API void tw_tree_free(tw_tree *tree);
 
-/* A walk gives the same value as a tree, without the tree's memory, to a caller that builds values
- * of its own. The caller carries out its steps on a stack, which ends with one value: the whole. */
+/* A walk is for a caller that builds values of its own, and so needs no tree in memory. The walk
+ * gives a sequence of steps, which the caller carries out on a stack. After the last step the stack
+ * holds one value, the same one that tw_tree_root() would give. */
 typedef struct tw_walk tw_walk;
 
 enum {
   /* Pop `value.count` items, the last one first, and push the value that is made of them. A tuple
-   * gets all its items in this way, and an object its callable and its arguments. A list, a dict or
-   * a set may get more later. If `id` isn't 0, keep the value under that id; ids count up from 1.
-   */
+   * gets all its items in this step, and an object gets its callable and its arguments. A list, a
+   * dict or a set may get more items from a later TW_STEP_FILL. If `id` isn't 0, keep the value
+   * under that id; ids count up from 1. */
   TW_STEP_MAKE = 0,
   /* Push the value that is kept under `id`. */
   TW_STEP_RECALL = 1,
   /* Pop `value.count` items, and add them to the value that is kept under `id`. For an object,
-   * `part` says what they are: its keywords or its state, as one item, or some of its appended
-   * items or assigned entries. A tensor's attributes come as its state. Otherwise `part` is 0. */
+   * `part` says what the items are: the object's keywords or its state, as a single item, or some
+   * of its appended items or assigned entries. A tensor's attributes come with the part
+   * TW_OBJECT_STATE. For any other value `part` is 0. */
   TW_STEP_FILL = 2
 };
 
@@ -554,38 +576,40 @@ typedef struct tw_step {
   tw_value value; /* its `items` is NULL, and no NUL follows its `text` */
 } tw_step;
 
-/* Starts a walk. Like tw_checkpoint_tree(), it calls `skip` and reads the tensors before it
- * returns. Free the result with tw_walk_free() before closing `checkpoint`. Thread-safe. */
+/* Starts a walk. Like tw_checkpoint_tree(), this function calls `skip` and reads the tensors before
+ * it returns. Free the walk with tw_walk_free() before closing `checkpoint`. Thread-safe. */
 TW_API tw_status tw_checkpoint_walk(const tw_checkpoint *checkpoint, const tw_tree_options *options,
                                     tw_walk **out, tw_error *err);
 
 /* Stores an array of the next steps, and its length, which is 0 at the end. The steps, their text
  * and their tensors belong to `walk`, and last until the next call. After an error the walk can
- * only be freed. No other thread may be using it. */
+ * only be freed. No other thread may be using the walk. */
 TW_API tw_status tw_walk_next(tw_walk *walk, const tw_step **out, size_t *out_count, tw_error *err);
 
-/* Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread may be using
- * it. */
+/* Frees the walk. Tensors kept with tw_tensor_retain() stay valid. NULL is ignored. No other thread
+ * may be using the walk. */
 TW_API void tw_walk_free(tw_walk *walk);
 
-/* For a caller that is about to hold a dense copy of every tensor under every name, in `dtype`, or
- * in the tensor's own for TW_DTYPE_UNKNOWN. Returns TW_ERR_LIMIT if sparse and expanded tensors
- * would add more than max_expanded_bytes to those copies. It reads nothing. Thread-safe. */
+/* Checks that a dense copy of every tensor, one for each name, stays within max_expanded_bytes. The
+ * copies are counted in `dtype`, or in each tensor's own dtype for TW_DTYPE_UNKNOWN. Returns
+ * TW_ERR_LIMIT if making the sparse and expanded tensors dense would add more than that limit. The
+ * call reads nothing. Thread-safe. */
 TW_API tw_status tw_checkpoint_check_expansion(const tw_checkpoint *checkpoint, tw_dtype dtype,
                                                tw_error *err);
 
 /* ---- Saving --------------------------------------------------------------------------------- */
 
 enum {
-  /* In a .pt, replace an object that torch's safe mode refuses by its attributes or else its
-   * arguments, and such a global by its name. A module is still refused. */
+  /* In a .pt, replace an object that torch's safe mode refuses by its attributes, or by its
+   * arguments if it has no attributes. Replace a global that safe mode refuses by its name. A
+   * module is still refused. */
   TW_SAVE_PLAIN_OBJECTS = 1
 };
 
 typedef struct tw_save_options {
   size_t size;
-  /* "torch-zip", "safetensors" or "npz". By default the extension tells: .safetensors, .npz, or for
-   * torch's format .pt, .pth, .bin, .ckpt or .tar. */
+  /* "torch-zip", "safetensors" or "npz". By default the path's extension decides: .safetensors and
+   * .npz name their formats, and .pt, .pth, .bin, .ckpt and .tar mean torch's. */
   const char *format;
   const tw_value *metadata; /* a dict of strings, which only safetensors can hold */
   /* The dtype to convert floating-point tensors to. A counter, such as Adam's `step`, is not
@@ -596,15 +620,15 @@ typedef struct tw_save_options {
   tw_progress_fn progress;
   void *context;
   /* The most bytes of tensors in one file. A larger value, which must be a dict of dense tensors
-   * with string keys, is written as shards and an index, named as transformers names them. A tensor
-   * that is larger than this gets a shard of its own. */
+   * with string keys, is written as shards and an index, named as transformers names them. A single
+   * tensor above the limit gets a shard of its own. */
   uint64_t max_shard_bytes;
 } tw_save_options;
 
 /* Writes `value` in the place of the model at `path`, whether that is one file or shards with an
- * index. After a failure or a kill, the old model or the new one is there, whole, and saving over a
- * model that is open is safe. The new files get the owner and the permissions of the old ones, and
- * a read-only file is TW_ERR_IO. Equal input gives equal bytes.
+ * index. After a failure or a kill, `path` holds either the whole old model or the whole new one.
+ * Saving over a model that is open is safe. The new files get the owner and the permissions of the
+ * old files. Saving over a read-only file is TW_ERR_IO. Equal input gives equal bytes.
  *
  * safetensors and npz hold a dict of tensors with string keys. torch's format holds any value that
  * torch.load(weights_only=True) accepts, and keeps tied weights tied. Whatever a format can't hold
@@ -618,12 +642,12 @@ TW_API tw_status tw_save(const char *path, size_t count, const tw_str *names,
 
 /* ---- Converting ----------------------------------------------------------------------------- */
 
-/* Whether `name` contains `pattern`, or fits it as a shell pattern with *, ?, [set] and [!set].
- * Thread-safe. */
+/* Whether `name` contains `pattern` as a substring, or matches it as a shell pattern with *, ?,
+ * [set] and [!set]. Thread-safe. */
 TW_API int32_t tw_name_matches(tw_str name, tw_str pattern);
 
-/* Stores the name to use for `name`. `*mapped` starts as `name`, and its text is copied as soon as
- * the callback returns, so it may lie in a buffer that `context` holds. */
+/* A callback that stores the new name for `name`. `*mapped` starts as `name`. libtw copies the text
+ * as soon as the callback returns, so the text may be in a buffer that `context` holds. */
 typedef tw_status (*tw_map_name_fn)(void *context, tw_str name, tw_str *mapped, tw_error *err);
 
 /* A borrowed array of texts. */
@@ -634,7 +658,8 @@ typedef struct tw_strs {
 
 enum {
   /* Leave out the tensors that can't be decoded, which are otherwise TW_ERR_UNSUPPORTED. From a
-   * checkpoint opened with TW_OPEN_SALVAGE, they and the damaged ones are always left out. */
+   * checkpoint opened with TW_OPEN_SALVAGE, such tensors and damaged tensors are left out even
+   * without this flag. */
   TW_CONVERT_SKIP_UNREADABLE = 1
 };
 
@@ -644,17 +669,17 @@ typedef struct tw_convert_options {
   tw_dtype float_dtype;     /* as in tw_save_options */
   uint32_t flags;           /* TW_CONVERT_* bits */
   uint64_t max_shard_bytes; /* as in tw_save_options */
-  /* A tensor is written if its name matches a pattern of `include`, or that is empty, and none of
-   * `exclude`. tw_name_matches() gives the rule. */
+  /* A tensor is written if its name matches a pattern of `include` and no pattern of `exclude`, by
+   * the rule of tw_name_matches(). An empty `include` matches every name. */
   tw_strs include;
   tw_strs exclude;
   tw_strs strip_prefixes;  /* each is removed in turn from the names that start with it */
-  tw_map_name_fn map_name; /* then renames each tensor that is written */
+  tw_map_name_fn map_name; /* renames each written tensor, after strip_prefixes */
   tw_progress_fn progress;
   void *context; /* passed to each callback */
 } tw_convert_options;
 
-/* What a conversion wrote. It owns its texts. Later releases may append fields. */
+/* What a conversion wrote. The report owns its texts. Later releases may append fields. */
 typedef struct tw_report {
   const char *path; /* of the file, or of the shards' index */
   size_t tensor_count;
@@ -668,16 +693,16 @@ typedef struct tw_report {
 
 /* Writes `checkpoint` to `path` as tw_save_value() does, in bounded memory.
  *
- * A .pt keeps the nesting and the scalars, unless tensors are selected, renamed or sharded. Then,
- * and in the other formats, the output is a flat dict of dense tensors. If the output would replace
- * any file of `checkpoint` without holding all that the input does, apart from the rounding that
- * `float_dtype` asks for, nothing is written and the status is TW_ERR_ARGUMENT.
+ * A .pt keeps the nesting and the scalars, unless tensors are selected, renamed or sharded. In
+ * those cases, and in the other formats, the output is a flat dict of dense tensors. If the output
+ * would replace any file of `checkpoint` and would lose any of its content, nothing is written and
+ * the status is TW_ERR_ARGUMENT. The rounding that `float_dtype` asks for is not counted as a loss.
  *
  * `out` may be NULL. Otherwise free the report with tw_report_free(). Thread-safe. */
 TW_API tw_status tw_convert(const tw_checkpoint *checkpoint, const char *path,
                             const tw_convert_options *options, tw_report **out, tw_error *err);
 
-/* NULL is ignored. */
+/* Frees the report and its texts. NULL is ignored. */
 TW_API void tw_report_free(tw_report *report);
 
 /* ---- The parameter provider ----------------------------------------------------------------- */
@@ -771,15 +796,15 @@ enum {
 
 /* The name of CPU kernel `index` among those that this machine can run, fastest first, or NULL past
  * the last: "amx", "avx512_bf16", "avx512_vnni", "avx512", "avx_vnni", "avx2", "neon_bf16",
- * "neon_dot", "neon", "portable". The default is the one that the environment variable
- * TW_CPU_KERNEL names, or else the first. Listing or choosing "amx" asks Linux for its registers,
- * after which sigaltstack() refuses stacks below AT_MINSIGSTKSZ. The string is static.
+ * "neon_dot", "neon", "portable". The default kernel is the one that the environment variable
+ * TW_CPU_KERNEL names, or else the first. Listing or choosing "amx" asks Linux for the use of AMX's
+ * registers, after which sigaltstack() refuses stacks below AT_MINSIGSTKSZ. The string is static.
  * Thread-safe. */
 TW_API const char *tw_cpu_kernel(size_t index);
 
 enum {
   /* A GPU may round float32 operands to TF32, which has 11 significant bits, and multiply those on
-   * tensor cores. The CPU ignores it. */
+   * tensor cores. The CPU ignores this flag. */
   TW_ALLOW_TF32 = 1
 };
 
@@ -788,17 +813,17 @@ typedef struct tw_gemm_options {
   const tw_view *bias; /* of C's dtype, and broadcast to the shape of A @ B */
   const char *kernel;  /* a name from tw_cpu_kernel(), or on a GPU from tw_cuda_kernel() */
   tw_activation activation;
-  int32_t max_threads; /* use no more than these, nor more than tw_get_num_threads() */
+  int32_t max_threads; /* a cap on tw_get_num_threads() for this call, or 0 for none */
 
-  /* Vectors of any integer dtype, with one index for each row of the product. With either, A, B and
-   * C have two dimensions. An index that is negative or past the last row is TW_ERR_INDEX, and
-   * nothing is written.
+  /* Vectors of any integer dtype, with one index for each row of the product. With `gather` or
+   * `scatter`, A, B and C have two dimensions. An index that is negative or past the last row is
+   * TW_ERR_INDEX, and nothing is written.
    *
    * With `gather`, row i of the product is made from row gather[i] of A.
    *
-   * With `scatter`, C has any number of rows. All of it is multiplied by beta, and then row i of
-   * activation(alpha * A @ B + bias) is added to row scatter[i], in the order of i. With
-   * beta == 1, the other rows are left alone. */
+   * With `scatter`, C has any number of rows. All of C is multiplied by beta, and then row i of
+   * activation(alpha * A @ B + bias) is added to row scatter[i], in the order of i. With beta == 1,
+   * rows that no index names are not written. */
   const tw_view *gather;
   const tw_view *scatter;
 
@@ -815,18 +840,18 @@ typedef struct tw_gemm_options {
  *   bfloat16   bfloat16                      bfloat16   float32
  *   int8       int8                          int32      exact
  *
- * A C of 16 bits is rounded once, at the end. With bfloat16 on both sides, a kernel may take values
- * below 2^-126 for zero. With int8, alpha is 1, beta is 0, there is no bias, activation or scatter,
- * and K is at most 131,071, so that every sum fits.
+ * A C of 16 bits is rounded once, at the end. With bfloat16 on both sides, a kernel may flush
+ * values below 2^-126 to zero. With int8, alpha is 1, beta is 0, there is no bias, activation or
+ * scatter, and K is at most 131,071, so that every sum fits in int32.
  *
  * Shapes follow NumPy's matmul: A is (..., M, K), B is (..., K, N), the leading dimensions
  * broadcast, and an operand of one dimension is a vector. Strides are free, except that C's
- * elements must be distinct. C may overlap the other operands. With beta == 0 it is not read, so it
+ * elements must be distinct. C may overlap the other operands. With beta == 0, C is not read, so it
  * may hold NaN. The result does not depend on the number of threads.
  *
  * All views are on the CPU, or all on one GPU; see "GPUs" below for what differs there.
  *
- * Thread-safe, for calls that don't write what another one uses. */
+ * Thread-safe, as long as no call writes memory that another call is using. */
 TW_API tw_status tw_gemm(double alpha, const tw_view *a, const tw_view *b, double beta,
                          const tw_view *c, const tw_gemm_options *options, tw_error *err);
 
@@ -848,8 +873,8 @@ TW_API tw_status tw_gemm_result(const tw_view *a, const tw_view *b, const tw_gem
 TW_API tw_status tw_gemm_shape(const tw_view *a, const tw_view *b, int32_t *out_ndim,
                                int64_t *out_shape, tw_error *err);
 
-/* A layer whose weights are packed once, for many products. It never changes, so threads may share
- * it, up to tw_linear_free(). */
+/* A layer whose weights are packed once, for many products. A layer never changes, so threads may
+ * share it until tw_linear_free(). */
 typedef struct tw_linear tw_linear;
 
 typedef struct tw_linear_options {
@@ -859,8 +884,9 @@ typedef struct tw_linear_options {
   int32_t max_threads; /* for the packing */
 
   /* TW_INT8 rounds each row of the weight, and later each row of x, to multiples of its largest
-   * magnitude over 127, and multiplies those exactly. The weight must be finite and not float64,
-   * and K at most 131,071. A row of x that isn't all finite gives a row of NaN. */
+   * magnitude over 127, and multiplies the resulting integers exactly. 0 keeps the weight's dtype.
+   * To be quantized, the weight must be finite and not float64, and K must be at most 131,071. A
+   * row of x that isn't all finite gives a row of NaN. */
   tw_dtype quantize;
   uint32_t flags; /* TW_ALLOW_TF32 */
 
@@ -870,7 +896,7 @@ typedef struct tw_linear_options {
 typedef struct tw_apply_options {
   size_t size;
   int32_t max_threads; /* as in tw_gemm_options */
-  uint32_t flags;      /* there are none yet */
+  uint32_t flags;      /* must be 0 */
 
   /* As in tw_gemm_options, for the rows of x and of y. `scatter` adds to what y holds. */
   const tw_view *gather;
@@ -879,15 +905,16 @@ typedef struct tw_apply_options {
   tw_stream stream;
 } tw_apply_options;
 
-/* Copies `weight`, of shape (N, K), and `bias`, of shape (N) or NULL. Each is float64, float32,
- * float16 or bfloat16, and the weight stays that wide. Sums are in float64 for float64 weights, and
- * else in float32. The layer is on the weight's device. On a GPU it can't be quantized, and may be
- * applied on any stream. Free the result with tw_linear_free(). Thread-safe. */
+/* Makes a layer from copies of `weight`, of shape (N, K), and of `bias`, which has shape (N) or is
+ * NULL. Each is float64, float32, float16 or bfloat16, and the layer stores the weight in that
+ * dtype. Sums are in float64 for float64 weights, and else in float32. The layer is on the weight's
+ * device. A layer on a GPU can't be quantized, and may be applied on any stream. Free the layer
+ * with tw_linear_free(). Thread-safe. */
 TW_API tw_status tw_linear_new(const tw_view *weight, const tw_view *bias,
                                const tw_linear_options *options, tw_linear **out, tw_error *err);
 
-/* NULL is ignored. No other thread may be using it. On a GPU it waits, as cudaFree() does, for the
- * work that is queued. */
+/* Frees the layer. NULL is ignored. No other thread may be using the layer. On a GPU the call
+ * waits, as cudaFree() does, for the work that is queued. */
 TW_API void tw_linear_free(tw_linear *layer);
 
 /* As tw_gemm_result(), for the y of tw_linear_apply(). Thread-safe. */
@@ -897,10 +924,12 @@ TW_API tw_status tw_linear_result(const tw_linear *layer, const tw_view *x,
 /* y = activation(x @ weight.T + bias), for x of shape (..., K) and y of shape (..., N).
  *
  * x and y have one dtype: float64 for float64 weights, and else float32, float16 or bfloat16.
- * Strides, overlap, bfloat16 and thread safety are as for tw_gemm(). On the CPU, from a thread's
- * second call of one size on, it allocates nothing if x and y are aligned, have contiguous rows and
- * at most five dimensions, and don't overlap. The exceptions are a scatter into a y of 16 bits, and
- * more than a million indices or a K of more than 500,000. */
+ * Strides, overlap, bfloat16 and thread safety are as for tw_gemm().
+ *
+ * On the CPU, a thread's second and later calls of one size allocate no memory, provided that x and
+ * y are aligned, have contiguous rows and at most five dimensions, and don't overlap. A call still
+ * allocates if it scatters into a y of 16 bits, has more than a million indices, or has a K above
+ * 500,000. */
 TW_API tw_status tw_linear_apply(const tw_linear *layer, const tw_view *x, const tw_view *y,
                                  const tw_apply_options *options, tw_error *err);
 
@@ -1018,12 +1047,13 @@ TW_API tw_status tw_cuda_add_kernel(const tw_cuda_function *function, const char
 /* ---- Threads -------------------------------------------------------------------------------- */
 
 /* Sets how many threads, the caller among them, work on one large product or copy: 1 to 1,024, or 0
- * for the default. That is TW_NUM_THREADS from the environment if it is such a number, and else
- * what the affinity mask and the cgroup's CPU quota allow. Workers start when first needed, and
- * again after fork(). Thread-safe; calls under way keep their count. */
+ * for the default. The default is the environment variable TW_NUM_THREADS if that holds a number in
+ * this range, and otherwise what the affinity mask and the cgroup's CPU quota allow. Workers start
+ * when first needed, and again after fork(). Thread-safe; calls that have already started keep
+ * their number of threads. */
 TW_API tw_status tw_set_num_threads(int32_t count, tw_error *err);
 
-/* The number in force. Thread-safe. */
+/* The number of threads that large products and copies use at present. Thread-safe. */
 TW_API int32_t tw_get_num_threads(void);
 
 #ifdef __cplusplus
