@@ -179,6 +179,7 @@ tw_sources = [
   'checkpoint/walk/walk.cpp',
   'core/bytes.cpp',
   'core/dtype.cpp',
+  'core/error.cpp',
   'core/lock.cpp',
   'core/os/cgroup.cpp',
   'core/os/linux.cpp',

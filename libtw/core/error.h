@@ -5,6 +5,7 @@
 #include <exception>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include "tw.h"
@@ -26,8 +27,16 @@ class Error : public std::exception {
   std::string message_;
 };
 
-inline void append_part(std::string &out, std::string_view text) { out += text; }
-void append_part(std::string &out, std::integral auto number) { out += std::to_string(number); }
+// Messages are built in many places, so inlining these would slow the build and swell the library.
+void append_part(std::string &out, std::string_view text);
+void append_number(std::string &out, int64_t number);
+void append_number(std::string &out, uint64_t number);
+
+template <std::integral T>
+void append_part(std::string &out, T number) {
+  append_number(out,
+                static_cast<std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>(number));
+}
 
 // Joins text, integers and whatever else has an append_part().
 template <class... Parts>
