@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1] / "libtw"
 
-# For each folder, its parts from the highest to the lowest. A part may include those on later lines.
+# The parts of each folder, from highest to lowest. A part may include the parts on later lines.
 # Parts on one line may not include each other. "*" stands for the folder's own files.
 LAYERS = {
     ".": [

@@ -89,7 +89,7 @@ std::optional<IndexContent> read_index(const std::string &path) {
     if (error.status() != TW_ERR_FORMAT) throw;
     return std::nullopt;
   }
-  const std::optional<Values> weight_map = mapping_of(lookup(json, "weight_map"));
+  const std::optional<Values> weight_map = mapping_of(lookup_in_root(json, "weight_map"));
   if (!weight_map) return std::nullopt;
 
   IndexContent content;
@@ -100,7 +100,7 @@ std::optional<IndexContent> read_index(const std::string &path) {
   }
   content.has_other_entries =
       !has_only_keys(json, {"metadata", "weight_map"}) ||
-      !has_only_keys(lookup(json, "metadata"), {"total_size", "total_parameters"});
+      !has_only_keys(lookup_in_root(json, "metadata"), {"total_size", "total_parameters"});
   return content;
 }
 

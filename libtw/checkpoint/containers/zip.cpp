@@ -99,15 +99,23 @@ ZipEntry read_entry(Cursor &header) {
 // fields. A real descriptor is recognized by its stored size, which equals its distance from the
 // start of the data.
 bool find_descriptor(const Source &data, ZipEntry &record) {
-  constexpr int64_t kSize = 16;
+  constexpr int64_t kSize = 16, kWideSize = 24;
   SourceCursor cursor(data, "a zip descriptor");
   for (; cursor.seek(kDescriptor) && data.size() - cursor.position() >= kSize; cursor.skip(1)) {
-    const Bytes bytes = cursor.rest().peek(kSize);
+    const Bytes bytes = cursor.rest().peek(kWideSize);
     Cursor descriptor(bytes.chars().substr(4), "a zip descriptor");
     record.crc = descriptor.read<uint32_t>();
     if (descriptor.read<uint32_t>() != static_cast<uint32_t>(cursor.position())) continue;
     record.stored_size = cursor.position();
-    record.size = record.method == kStored ? record.stored_size : descriptor.read<uint32_t>();
+    record.size = descriptor.read<uint32_t>();
+    // With 64-bit fields, that word was the upper half of the stored size, and no header follows
+    // it.
+    const std::string_view next = descriptor.rest();
+    if (record.size == record.stored_size >> 32 && next.size() == sizeof(int64_t) &&
+        !next.starts_with(kLocalHeader) && !next.starts_with(kDirectoryEntry)) {
+      record.size = descriptor.read<int64_t>();
+    }
+    if (record.method == kStored) record.size = record.stored_size;
     return true;
   }
   return false;

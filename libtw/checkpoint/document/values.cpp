@@ -3,6 +3,19 @@
 #include "checkpoint/input/cursor.h"
 
 namespace tw {
+namespace {
+
+Value search(Value value, std::string_view key, size_t max_keys) {
+  value = meaning(value);
+  if (value.is(Kind::Object) && value.object().role != Role::Mapping) value = value.object().state;
+  const Values entries = mapping_of(value).value_or(Values());
+  for (size_t i = 0; i < std::min(entries.size() / 2, max_keys); ++i) {
+    if (entries[2 * i].is_text(key)) return meaning(entries[2 * i + 1]);
+  }
+  return {};
+}
+
+}  // namespace
 
 using Role = pickle::Object::Role;
 
@@ -20,17 +33,9 @@ std::optional<Values> mapping_of(Value value) {
   return value.object().entries.values();
 }
 
-Value lookup(Value value, std::string_view key) {
-  // The search is bounded, so that many records which share a huge dict can't take long.
-  constexpr size_t kMaxSearched = 256;
-  value = meaning(value);
-  if (value.is(Kind::Object) && value.object().role != Role::Mapping) value = value.object().state;
-  const Values entries = mapping_of(value).value_or(Values());
-  for (size_t i = 0; i < std::min(entries.size(), kMaxSearched); i += 2) {
-    if (entries[i].is_text(key)) return meaning(entries[i + 1]);
-  }
-  return {};
-}
+Value lookup(Value value, std::string_view key) { return search(value, key, 128); }
+
+Value lookup_in_root(Value value, std::string_view key) { return search(value, key, SIZE_MAX); }
 
 std::optional<Dims> dims_of(Value value) {
   const std::optional<Values> items = sequence_of(value);

@@ -16,7 +16,12 @@ std::optional<Values> sequence_of(Value value);
 std::optional<Values> mapping_of(Value value);
 
 // The value under a string key in a small dict, or in the state of an object that has one.
+// Only the first 128 keys are searched, so that many records which share a huge dict can't take
+// long.
 Value lookup(Value value, std::string_view key);
+
+// As lookup(), for a dict of any size. Call it only a few times for each file.
+Value lookup_in_root(Value value, std::string_view key);
 
 // A sequence of integers.
 std::optional<Dims> dims_of(Value value);

@@ -35,7 +35,7 @@ void refuse_if_partitioned(const Folder &tag, std::string_view subfolder) {
 std::map<std::string_view, Dims> parameter_shapes(Value root, Budget &budget) {
   std::map<std::string_view, Dims> shapes;
   for (const char *key : {"param_shapes", "frozen_param_shapes"}) {
-    const Value groups = lookup(root, key);
+    const Value groups = lookup_in_root(root, key);
     for (const Value group : sequence_of(groups).value_or(Values(&groups, 1))) {
       const Values entries = mapping_of(group).value_or(Values());
       for (size_t i = 0; i < entries.size(); i += 2) {
@@ -60,8 +60,10 @@ void refuse_zero_folder(const Folder &folder) {
 }
 
 void mark_zero_placeholders(Value root, Document &document) {
-  if (!lookup(root, "buffer_names").present() && !lookup(root, "ds_version").present()) return;
-  const Value module = lookup(root, "module");
+  if (!lookup_in_root(root, "buffer_names").present() &&
+      !lookup_in_root(root, "ds_version").present())
+    return;
+  const Value module = lookup_in_root(root, "module");
   if (!mapping_of(module)) return;
   const pickle::Array entries =
       module.is(Kind::Dict) ? module.node().items : module.object().entries;

@@ -85,7 +85,7 @@ std::optional<std::string> configured_file(const Folder &folder, const Limits &l
   const std::string text = os::read_text(path).value_or("");
   if (text.find(kKey) == text.npos) return std::nullopt;
   pickle::Heap heap(limits.max_index_bytes);
-  const Value name = lookup(decode_json(text, "its config.json", heap), kKey);
+  const Value name = lookup_in_root(decode_json(text, "its config.json", heap), kKey);
   if (!name.is_text() || !folder.has(name.text())) return std::nullopt;
   return std::string(name.text());
 }

@@ -89,9 +89,9 @@ class Merger {
   // some ranks' files from the previous save.
   static void check_progress(const Versions &roots) {
     for (const char *counter : std::array{"step", "global_step", "epoch", "iteration"}) {
-      const Value first = roots.empty() ? Value() : lookup(roots[0].value, counter);
+      const Value first = roots.empty() ? Value() : lookup_in_root(roots[0].value, counter);
       for (const auto &[rank, root] : roots) {
-        const Value own = lookup(root, counter);
+        const Value own = lookup_in_root(root, counter);
         if (!first.is(Kind::Int) || !own.is(Kind::Int) || own.integer() == first.integer())
           continue;
         fail_two_saves(concat("rank 0 is at ", counter, " ", first.integer(), ", and rank ", rank,

@@ -164,7 +164,7 @@ class Reader {
 
 Value read_sharded(const Source &index, const std::string &folder, Document &document) {
   const Value json = decode_json(index.peek(index.size()).chars(), "its index", document.heap);
-  const std::optional<Values> weight_map = mapping_of(lookup(json, "weight_map"));
+  const std::optional<Values> weight_map = mapping_of(lookup_in_root(json, "weight_map"));
   if (!weight_map) {
     fail(TW_ERR_FORMAT,
          "this is JSON text, but not a checkpoint's index: it has no weight_map; check the path or "

@@ -344,7 +344,9 @@ def test_deepspeed_is_named(tmp_path, stage):
                     opened[name].numpy()
 
 
-def test_ranks_at_different_steps_are_two_saves(tmp_path):
-    save_ranks(tmp_path, (2,), lambda mesh: rows(mesh) | {"step": 7 + mesh.get_rank()})
+@pytest.mark.parametrize("keys_before", [0, 1000])
+def test_ranks_at_different_steps_are_two_saves(tmp_path, keys_before):
+    before = {f"key{i}": i for i in range(keys_before)}
+    save_ranks(tmp_path, (2,), lambda mesh: rows(mesh) | before | {"step": 7 + mesh.get_rank()})
     with pytest.raises(tw.FormatError, match="two saves: rank 0 is at step 7, and rank 1 at 8"):
         tw.open(tmp_path)

@@ -124,3 +124,22 @@ def test_records_before_an_empty_directory_are_not_an_empty_zip():
     with pytest.raises(tw.FormatError, match="directory"):
         tw.open(content)
     assert list(tw.open(content, salvage=True)) == ["w"]
+
+
+@pytest.mark.parametrize("zip64", [False, True])
+def test_salvage_of_a_deflated_zip_that_was_streamed(save, zip64):
+    class Pipe(io.BytesIO):
+        def seek(self, *_):
+            raise OSError
+
+    value, pipe = {"empty": torch.zeros(0), "w": torch.arange(999.0)}, Pipe()
+    with (
+        zipfile.ZipFile(save(value)) as saved,
+        zipfile.ZipFile(pipe, "w", zipfile.ZIP_DEFLATED) as out,
+    ):
+        for name in saved.namelist():
+            with out.open(name, "w", force_zip64=zip64) as member:
+                member.write(saved.read(name))
+    content = pipe.getvalue()
+    with tw.open(content[: content.index(b"PK\1\2")], salvage=True) as opened:
+        torch.testing.assert_close({name: each.torch() for name, each in opened.items()}, value)
