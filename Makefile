@@ -81,6 +81,8 @@ test-python: test-tools
 
 # What depends on torch's release, again on the oldest one that is supported.
 test-oldest-torch: TEST_PYTHON := build/oldest-torch/bin/python
+# conda-forge's torch.compile finds its headers through this variable.
+test-oldest-torch: export CONDA_PREFIX := $(CURDIR)/build/oldest-torch
 test-oldest-torch: test-tools
 	if scripts/require oldest-torch; then \
 	  $(PYTEST) -m 'not (long or newest_torch)' $(addprefix tests/,batch optim utils vision profiler) \
