@@ -1,6 +1,7 @@
-"""Check that the Python package has no cycle of imports, and that its core imports no subpackage.
+"""Check that Python's imports point one way.
 
-Imports inside functions and under TYPE_CHECKING count too.
+No modules import each other, the core of tw imports none of its subpackages, and tw_kernels, which
+libtw's build runs, imports nothing of tw. Imports in functions and under TYPE_CHECKING count too.
 """
 
 import ast
@@ -10,18 +11,20 @@ from collections.abc import Iterator
 from importlib.util import resolve_name
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1] / "python"
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGES = [ROOT / "python" / "tw", ROOT / "libtw" / "kernels" / "tw_kernels"]
 
 
-def modules() -> dict[str, Path]:
-    return {
-        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
-        for file in sorted([*ROOT.glob("tw/**/*.py"), *ROOT.glob("tw/**/*.pyi")])
-    }
+def modules() -> Iterator[tuple[str, Path]]:
+    for package in PACKAGES:
+        for file in sorted([*package.rglob("*.py"), *package.rglob("*.pyi")]):
+            parts = file.relative_to(package.parent).with_suffix("").parts
+            yield ".".join(parts).removesuffix(".__init__"), file
 
 
-def imports_of(file: Path, known: dict[str, Path]) -> Iterator[str]:
-    package = ".".join(file.parent.relative_to(ROOT).parts)
+def imports_of(module: str, known: dict[str, Path]) -> Iterator[str]:
+    file = known[module]
+    package = module if file.stem == "__init__" else module.rpartition(".")[0]
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -32,12 +35,14 @@ def imports_of(file: Path, known: dict[str, Path]) -> Iterator[str]:
 
 
 def main() -> None:
-    known = modules()
-    graph = {name: set(imports_of(file, known)) & known.keys() for name, file in known.items()}
+    known = dict(modules())
+    graph = {name: set(imports_of(name, known)) & known.keys() for name in known}
+    kernels = {name for name in known if name.startswith("tw_kernels")}
     core = {name for name, file in known.items() if file.parent.name == "tw"} - {"tw.__main__"}
-    for name in sorted(core):
-        if above := graph[name] - core:
-            sys.exit(f"{name} is in the core, but imports {', '.join(sorted(above))}")
+    for layer in (kernels, kernels | core):
+        for name in sorted(layer):
+            if above := graph[name] - layer:
+                sys.exit(f"{name} imports what is above it: {', '.join(sorted(above))}")
     try:
         graphlib.TopologicalSorter(graph).prepare()
     except graphlib.CycleError as error:

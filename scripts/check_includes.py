@@ -10,7 +10,7 @@ ROOT = Path(__file__).resolve().parents[1] / "libtw"
 # Parts on one line may not include each other. "*" stands for the folder's own files.
 LAYERS = {
     ".": [
-        "api",
+        "api kernels",
         "params writer",
         "checkpoint ops",
         "tensor",
@@ -28,7 +28,7 @@ LAYERS = {
         "pickle",
         "input",
     ],
-    "ops": ["gemm", "*"],
+    "ops": ["gemm", "copy", "indexing", "cuda *"],
 }
 
 # A pickle can hold a whole file of torch.save, so one rule calls back into the formats.
