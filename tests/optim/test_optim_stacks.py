@@ -147,12 +147,44 @@ def test_the_experts_of_transformers(family):
 
 @pytest.mark.parametrize("give", [nn.Module.parameters, lambda model: model])
 def test_an_unknown_3d_parameter_is_refused_before_anything_moves(name, give):
-    model = Holder(first=(3, 3), heads=(12, 3, 4))
+    model = Holder(first=(3, 3), heads=(40, 33, 34))
     optimizer, before = make(name, give(model)), copy.deepcopy(model.state_dict())
-    with pytest.raises(tw.Error, match=rf"1 of shape \(12, 3, 4\).*{name}\(model\).*stacked=True"):
+    with pytest.raises(tw.Error, match=rf"1 of shape \(40, 33, 34\).*{name}\(model.*stacked=True"):
         feed(list(model.parameters()), optimizer, [0])
     assert_identical(model.state_dict(), before)
     assert not optimizer.state
+
+
+@pytest.mark.parametrize("shape", [(8, 64, 96), (2, 4, 8, 12), (2, 40, 33, 34)], ids=str)
+def test_a_bare_parameter_that_is_unlike_a_kernel_is_refused(name, shape):
+    params = parameters(shape)
+    with pytest.raises(tw.Error, match="is a stack of matrices"):
+        feed(params, make(name, params), [0])
+
+
+def test_a_bare_kernel_is_one_tensor(name):
+    params = parameters((2, 1, 7, 7), (16, 3, 16, 16), (2, 3, 3, 3, 3))
+    conv1d = parameters((16, 8, 3))
+    if name in ("LAMB", "MARS"):
+        params += conv1d
+    else:
+        with pytest.raises(tw.Error, match="is a stack of matrices"):
+            feed(conv1d, make(name, conv1d), [0])
+    assert_as_separate(name, make(name, params), dict.fromkeys(params, 0), steps=2)
+
+
+def test_names_show_experts_that_outnumber_their_rows(name):
+    torch.manual_seed(0)
+    model = nn.ModuleDict({"moe": Holder(up=(8, 4, 6)), "experts": nn.Conv1d(4, 3, 5)})
+    dims = {model.moe.up: 1} | dict.fromkeys(model.experts.parameters(), 0)
+    assert_as_separate(name, make(name, model), dims)
+
+
+def test_experts_in_a_module_that_is_named_like_a_convolution(name):
+    model = CausalConv(taps=(3, 4, 5), experts=(2, 8, 9))
+    with pytest.raises(tw.Error, match=r"of shape \(2, 8, 9\) is a stack of matrices"):
+        feed(list(model.parameters()), make(name, model), [0])
+    assert_as_separate(name, make(name, model, stacked=True), {model.taps: 0, model.experts: 1})
 
 
 def test_no_question_is_asked_where_the_answer_changes_nothing(name):

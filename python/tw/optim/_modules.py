@@ -10,6 +10,7 @@ _NORM = re.compile(r"Norm(\d[dD])?$")
 # Their subclasses are no norms, even with a name like Conv2dWeightNorm.
 _PRODUCTS = (nn.Linear, nn.Embedding, nn.modules.conv._ConvNd)
 _BIAS = re.compile(r"(^|_)bias($|_)")
+_EXPERTS = re.compile("expert|moe", re.IGNORECASE)
 
 
 class ModuleParameters(list[Tensor]):
@@ -37,11 +38,11 @@ def _stack_dims(model: nn.Module) -> Iterator[tuple[Tensor, int]]:
         params = dict(_own_parameters(module))
         stacks = set()
         for name, param in params.items():
-            if _is_one_tensor(module, name):
-                yield param, 0
-            elif param.ndim >= 3 and _is_stack(f"{path} {type(module).__name__} {name}", param):
+            is_stack = _is_stack(path, module, name, param)
+            if is_stack:
                 stacks.add(param.shape[:-2])
-                yield param, param.ndim - 2
+            if is_stack is not None:
+                yield param, param.ndim - 2 if is_stack else 0
         for name, param in params.items():
             if stacks and is_bias(name) and param.shape[:-1] in stacks:
                 yield param, param.ndim - 1
@@ -55,13 +56,16 @@ def _own_parameters(module: nn.Module) -> Iterator[tuple[str, Tensor]]:
                 yield f"{name}_{original}", param
 
 
-def _is_one_tensor(module: nn.Module, name: str) -> bool:
-    convolves = (
-        hasattr(module, "kernel_size") or "conv" in f"{type(module).__name__} {name}".lower()
-    )
-    return convolves or isinstance(module, nn.Bilinear) or is_norm(module)
-
-
-def _is_stack(names: str, param: Tensor) -> bool:
+def _is_stack(path: str, module: nn.Module, name: str, param: Tensor) -> bool | None:
+    """Whether the module's parameter is a stack of matrices, or None if the module doesn't show."""
+    if isinstance(module, nn.modules.conv._ConvNd | nn.Bilinear) or is_norm(module):
+        return False
+    own_names = f"{type(module).__name__} {name}"
+    if hasattr(module, "kernel_size") or "conv" in own_names.lower():
+        return None if _EXPERTS.search(own_names) else False
+    if param.ndim < 3:
+        return None
     # A kernel ends in small dimensions, and a projection split by heads starts with a large one.
-    return "expert" in names.lower() or max(param.shape[:-2]) <= min(param.shape[-2:])
+    if _EXPERTS.search(f"{path} {own_names}") or max(param.shape[:-2]) <= min(param.shape[-2:]):
+        return True
+    return None

@@ -53,6 +53,7 @@ class Muon(_stacks.StackOptimizer):
     arXiv:2502.16982.
     """
 
+    _USES_MATRICES = True
     _CHECKS: ClassVar = {
         "momentum": _settings.decay_rate,
         "nesterov": _checks.flag,

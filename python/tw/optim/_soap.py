@@ -49,6 +49,7 @@ class SOAP(_stacks.StackOptimizer):
     Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", arXiv:2409.11321.
     """
 
+    _USES_MATRICES = True
     _CHECKS: ClassVar = {
         "precondition_frequency": _settings.positive_count,
         "max_precond_dim": _settings.count,

@@ -7,7 +7,7 @@ has the key ``stack_dims``, which is the number of leading dimensions that index
 import math
 import warnings
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -21,6 +21,9 @@ from tw.optim._modules import ModuleParameters
 
 _check_stacked = _settings.optional(_checks.flag)
 
+# Most convolutions' kernels are up to 7 wide, and those that cut an image into patches up to 32.
+_USUAL_KERNEL, _WIDEST_KERNEL = 7, 32
+
 
 class StackOptimizer(Optimizer):
     """An optimizer whose update depends on which elements make up one layer's weight.
@@ -30,6 +33,8 @@ class StackOptimizer(Optimizer):
     """
 
     _NEEDS_WHOLE_TENSORS = True
+    # Whether the shape sets the direction of an update. Otherwise it only affects a norm.
+    _USES_MATRICES: ClassVar[bool] = False
 
     def __init__(self, params: Params, *, stacked: bool | None, **defaults: Any) -> None:
         self._stacked = _check_stacked("stacked", stacked)
@@ -66,7 +71,8 @@ class StackOptimizer(Optimizer):
         is_vector = sum(size > 1 for size in param.shape) < 2 or not param.numel()
         if is_vector or not self._stacking_matters(param, group):
             return 0
-        return self._declared.get(param, None if param.ndim == 3 else 0)
+        is_unclear = (self._USES_MATRICES and param.ndim == 3) or _is_unlike_a_kernel(param.shape)
+        return self._declared.get(param, None if is_unclear else 0)
 
     def _with_gradients(self, group: Group) -> list[Tensor]:
         # Not when the group is added, since a state that is loaded after that settles the question.
@@ -76,9 +82,9 @@ class StackOptimizer(Optimizer):
                 name = type(self).__name__
                 raise CannotStepError(
                     f"{name} can't tell whether {describe(group, index)} is a stack of matrices, "
-                    "such as experts, or one tensor, such as a Conv1d's weight. Pass the module, "
-                    f"as in {name}(model). For what a module doesn't show, pass stacked=True "
-                    "or stacked=False, to the optimizer or in the parameter's group"
+                    "such as experts, or one tensor, such as a convolution's kernel. Pass the "
+                    f"module, as in {name}(model). For what a module doesn't show, pass "
+                    "stacked=True or stacked=False, to the optimizer or in the parameter's group"
                 )
         return super()._with_gradients(group)
 
@@ -97,6 +103,14 @@ class StackOptimizer(Optimizer):
                     stacklevel=1,
                 )
         return super()._new_state(param, group, saved) | ({"stack_dims": dims} if dims else {})
+
+
+def _is_unlike_a_kernel(shape: torch.Size) -> bool:
+    """Whether a shape of three or more dimensions ends in two that are too large for a kernel."""
+    if len(shape) < 3:
+        return False
+    side = min(shape[-2:])
+    return side > _WIDEST_KERNEL or side > max(_USUAL_KERNEL, *shape[:-2])
 
 
 def dims_of(state: State) -> int:
