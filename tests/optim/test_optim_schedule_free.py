@@ -126,6 +126,27 @@ def test_the_run_goes_on_from_loaded_weights_as_in_the_paper(mode, back_to):
     torch.testing.assert_close(param.detach(), x, rtol=0, atol=1e-12)
 
 
+def test_a_load_is_kept_that_is_within_the_precision_of_bfloat16():
+    (param,) = parameters((2000,), dtype=torch.bfloat16)
+    best = param.detach().clone()
+    optimizer = optim.ScheduleFreeAdamW([param], lr=3e-5)
+    for _ in range(60):
+        feed([param], optimizer, [0])
+    assert 0 < (param - best).norm() < torch.finfo(param.dtype).eps * best.norm()
+    param.data.copy_(best)
+    optimizer.eval()
+    assert_identical(param.detach(), best)
+
+
+def test_a_load_in_train_mode_is_kept_in_a_checkpoint(name):
+    model, optimizer = started(name)
+    model.load_state_dict(best := average_after(name, torch.float32, 3))
+    resumed = make(name, model)
+    resumed.load_state_dict(optimizer.state_dict())
+    resumed.eval()
+    assert_identical(model.state_dict(), best)
+
+
 def test_an_edit_to_one_element_restarts_only_its_parameter(name):
     (model, optimizer), expected = started(name), weights_of(started(name)[0])
     with torch.inference_mode():

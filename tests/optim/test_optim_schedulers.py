@@ -188,6 +188,26 @@ def test_muon_keeps_its_own_momentum_if_none_is_cycled():
     torch.testing.assert_close(optimizer.state[params[0]]["momentum_buffer"], 0.3 * params[0].grad)
 
 
+@pytest.mark.parametrize("reload", ["never", "before", "after"])
+def test_muon_keeps_a_momentum_that_is_set_after_a_cycle(reload):
+    params = parameters(*SHAPES)
+    optimizer = optim.Muon(params)
+    schedule = one_cycle(optimizer)
+    for step in range(3):
+        feed(params, optimizer, [step])
+        schedule.step()
+    if reload == "before":
+        optimizer.load_state_dict(optimizer.state_dict())
+    optimizer.param_groups[0]["momentum"] = 0.25
+    if reload == "after":
+        optimizer.load_state_dict(optimizer.state_dict())
+    for step in range(3, 6):
+        before = optimizer.state[params[0]]["momentum_buffer"].clone()
+        feed(params, optimizer, [step])
+        expected = 0.25 * before + 0.75 * params[0].grad
+        torch.testing.assert_close(optimizer.state[params[0]]["momentum_buffer"], expected)
+
+
 def test_schedule_free_refuses_a_momentum_of_zero():
     params = parameters(*SHAPES)
     optimizer = optim.ScheduleFreeSGD(params)

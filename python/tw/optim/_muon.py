@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
@@ -99,6 +99,7 @@ class Muon(_stacks.StackOptimizer):
             foreach=foreach,
             fused=fused,
         )
+        self._last_momenta = self._momenta()
 
     def _check_group(self, group: Group) -> None:
         for index, param in enumerate(group["params"]):
@@ -119,11 +120,40 @@ class Muon(_stacks.StackOptimizer):
         names = ["momentum_buffer"] if is_matrix else ["exp_avg", "exp_avg_sq"]
         return state | {name: zeros_like(param) for name in names}
 
+    def _momenta(self) -> dict[int, tuple[float, float]]:
+        """``betas[0]`` and ``momentum``, by the index of each group that a scheduler cycles."""
+        return {
+            index: (float(group["betas"][0]), float(group["momentum"]))
+            for index, group in enumerate(self.param_groups)
+            if "max_momentum" in group  # torch's schedulers put this key there
+        }
+
+    def _follow_cycle(self) -> None:
+        """Give ``momentum`` a scheduler's new value, unless the caller has just set it.
+
+        In an optimizer that has both settings, torch's schedulers set only ``betas[0]``.
+        """
+        for index, (beta, momentum) in self._momenta().items():
+            last_beta, last_momentum = self._last_momenta.get(index, (None, momentum))
+            if beta != last_beta and momentum == last_momentum:
+                self.param_groups[index]["momentum"] = beta
+        self._last_momenta = self._momenta()
+
+    def state_dict(self) -> dict[str, Any]:
+        self._follow_cycle()
+        return super().state_dict()
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._follow_cycle()
+        return super().__getstate__()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # load_state_dict comes here too
+        self._last_momenta = self._momenta()
+
     def _batches(self, group: Group, params: Iterable[Tensor]) -> list[Batch]:
-        # torch's schedulers put this key into the groups whose momentum they cycle. They set only
-        # betas[0] in an optimizer that has both settings.
-        if "max_momentum" in group:
-            group["momentum"] = group["betas"][0]
+        if group is self.param_groups[0]:  # once a step, before any group's settings are read
+            self._follow_cycle()
         return super()._batches(group, params)
 
     def _update(self, batch: Batch) -> None:

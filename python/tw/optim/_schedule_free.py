@@ -5,6 +5,7 @@ y = z + momentum * (x - z). The parameter is y in training and x in evaluation, 
 If the caller replaces the parameter in either mode, x, y and z all restart from its new values.
 """
 
+from collections.abc import Iterable
 from itertools import compress
 from typing import Any, ClassVar
 
@@ -118,6 +119,22 @@ class _ScheduleFree(Optimizer):
         for param in params:
             self._watch.after_step(param)
 
+    def state_dict(self) -> dict[str, Any]:
+        # An optimizer that resumes from this state can't know of a load that came before it.
+        for group in self.param_groups:
+            if group["train_mode"]:
+                self._keep_loaded(filter(self.state.get, group["params"]))
+        return super().state_dict()
+
+    @torch.no_grad()
+    def _keep_loaded(self, params: Iterable[Tensor]) -> None:
+        """Restart the parameters that were replaced in train mode."""
+        for param in params:
+            if self._watch.was_replaced(param):
+                self._restart(param)
+                self._watch.forget(param)
+                self._watch.start(param)
+
     def _restart(self, param: Tensor) -> None:
         """Go on from the values that the caller has put into the parameter."""
         state = self.state[param]
@@ -146,10 +163,8 @@ class _ScheduleFree(Optimizer):
     def eval(self) -> None:
         """Put the averaged weights into the model, to evaluate or to save it."""
         for batch in self._switch(train_mode=False):
+            self._keep_loaded(batch.params)
             for param, state in zip(batch.params, batch.states, strict=True):
-                if self._watch.was_replaced(param):
-                    self._restart(param)
-                    self._watch.forget(param)
                 # The way back would round, and evaluating must not change the run. So keep a copy.
                 state["train_param"] = zeros_like(param)
             batch.run_uncompiled(_to_average, weight=1 - 1 / batch.states[0]["momentum"])

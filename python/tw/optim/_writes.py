@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tw import _shards
+from tw.optim._batch import wide_dtype
 
 _SAMPLE_SIZE = 256
 
@@ -75,7 +76,10 @@ class Watch:
         sample = _sample(param)
         before, after = seen.before.to(sample), seen.after.to(sample)
         distance = _length(sample - after)
-        if distance <= torch.finfo(sample.dtype).eps * _length(after):
+        # A write at every step may be only rounding, as where a perturbation is added and taken
+        # off. But a whole run of fine-tuning can stay within the precision of 16 bits.
+        precision = torch.finfo(sample.dtype if seen.edited else wide_dtype(param)).eps
+        if distance <= precision * _length(after):
             return False
         if distance > 2 * _length(after - before):
             return True
