@@ -208,11 +208,21 @@ def test_a_class_map_beside_photos_is_exact_or_refused(dtype, leading, interpola
     photos = torch.randint(256, (3, 3, *SIZE), dtype=torch.uint8)
     classes = torch.randint(2, (*leading, *SIZE)) * 100
     move = partial(resize, size=(24, 60), interpolation=interpolation)
-    if dtype == torch.uint8 and interpolation != "nearest":
+    if dtype == torch.uint8 and interpolation != "nearest" and leading != (3,):
         assert_refused(lambda: move(photos, classes.byte()), "items[1] is uint8 and not RGB")
         return
     expected = classes.repeat_interleave(2, -2).repeat_interleave(3, -1)
     assert_close(move(photos, classes.to(dtype))[1], expected.to(dtype))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32], ids=str)
+@pytest.mark.parametrize(("batch", "channels"), [((), 3), ((), 1), ((2,), 3), ((3,), 1)])
+def test_a_uint8_map_of_an_image_takes_the_nearest_pixel(dtype, batch, channels):
+    image = torch.randint(256, (*batch, channels, *SIZE)).to(dtype)
+    classes = torch.randint(2, (*batch, *SIZE), dtype=torch.uint8) * 100
+    move = partial(resize, size=(24, 60), interpolation="bilinear" if channels == 1 else None)
+    expected = move(image), classes.repeat_interleave(2, -2).repeat_interleave(3, -1)
+    assert_close(move(image, classes), expected)
 
 
 def test_uint8_photos_are_interpolated():

@@ -4,7 +4,8 @@ Each function takes any number of ``(..., H, W)`` tensors and structures of one 
 returns them moved, in the same order: a tuple, or the item itself if there is only one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import starmap
 from typing import Any, Literal
 
 import torch
@@ -23,16 +24,18 @@ def resize(*items: Item, size: Sequence[int], interpolation: Interpolation | Non
     """Scale images and structures to ``size``, a height and a width.
 
     Pictures are interpolated with antialiasing, by default bilinearly. They are the float tensors,
-    and uint8 ones with three channels. Masks, and class maps of any other dtype, take the nearest
-    pixel. Any other uint8 tensor could be a grey picture or a class map, so it needs an
-    ``interpolation``, which must be "nearest" unless it is the call's only float or uint8 tensor.
+    and uint8 ones with three channels. Masks and class maps take the nearest pixel. A class map is
+    of any other dtype, or is uint8 and has the shape of an image beside it, less its channels. Any
+    other uint8 tensor could be a grey picture or a class map, so it needs an ``interpolation``,
+    which must be "nearest" if the call has another picture.
     """
     if not isinstance(size, Sequence):  # elsewhere one number is the shorter side, or a square
         raise InvalidTypeError(f"size must be a height and a width, not {size!r}")
     method = "bilinear" if interpolation is None else interpolation
     _checks.choice("interpolation", method, ("bilinear", "bicubic", "nearest"))
     move = Resize(_common_size(items), pair("size", size, 1), method)
-    blended = {i: kind for i, kind in _kinds(items).items() if kind != "classes"}
+    kinds = _kinds(items)
+    blended = {i: kind for i, kind in kinds.items() if kind != "classes"}
     # Beside another picture, the interpolation may have been meant only for that one.
     if method != "nearest" and (interpolation is None or len(blended) > 1):
         for i, kind in blended.items():
@@ -42,7 +45,7 @@ def resize(*items: Item, size: Sequence[int], interpolation: Interpolation | Non
                     "Pass a class map as x.long(), which takes the nearest pixel. Resize a picture "
                     f"with interpolation={method!r}, in a call with no other picture"
                 )
-    return _apply(move, items)
+    return _apply(move, items, {i for i, kind in kinds.items() if kind == "classes"})
 
 
 def crop(*items: Item, top: int, left: int, height: int, width: int, fill: float = 0) -> Any:
@@ -83,9 +86,16 @@ def pad(*items: Item, padding: IntPair, fill: float = 0) -> Any:
     return _apply(Pad(source, size, -top, -left, _checked_fill(fill, items)), items)
 
 
-def _apply(move: Move, items: tuple[Item, ...]) -> Any:
-    moved = [move.image(item) if isinstance(item, Tensor) else item._moved(move) for item in items]
-    return moved[0] if len(moved) == 1 else tuple(moved)
+def _apply(move: Move, items: tuple[Item, ...], as_masks: Container[int] = ()) -> Any:
+    """``as_masks`` holds the positions of the tensors that move as masks do."""
+
+    def moved(position: int, item: Item) -> Item:
+        if not isinstance(item, Tensor):
+            return item._moved(move)
+        return move.masks(item) if position in as_masks else move.image(item)
+
+    results = tuple(starmap(moved, enumerate(items)))
+    return results[0] if len(results) == 1 else results
 
 
 def _common_size(items: tuple[Item, ...]) -> tuple[int, int]:
@@ -117,11 +127,20 @@ def _kinds(items: tuple[Item, ...]) -> dict[int, Literal["picture", "classes", "
     """What each tensor holds, by its position among the items."""
     tensors = {i: item for i, item in enumerate(items) if isinstance(item, Tensor)}
     most_dims = max((tensor.ndim for tensor in tensors.values()), default=0)
+    # The class map of a grey or RGB image has the image's shape, less its channels.
+    map_shapes = {
+        (*tensor.shape[:-3], *tensor.shape[-2:])
+        for tensor in tensors.values()
+        if tensor.shape[-3:-2] in ((1,), (3,))
+        and (tensor.is_floating_point() or tensor.dtype == torch.uint8)
+    }
 
     def kind(tensor: Tensor) -> Literal["picture", "classes", "either"]:
         if tensor.dtype != torch.uint8:
             return "picture" if tensor.is_floating_point() else "classes"
-        # Beside a batch of three images, (3, H, W) is as likely to be their three class maps.
+        if tuple(tensor.shape) in map_shapes:
+            return "classes"
+        # Beside a tensor of more dimensions, the 3 may count class maps rather than channels.
         return "picture" if tensor.shape[-3:-2] == (3,) and tensor.ndim == most_dims else "either"
 
     return {i: kind(tensor) for i, tensor in tensors.items()}

@@ -44,9 +44,7 @@ class Resize(Move):
         return xy * self.corner(xy) / xy.new_tensor(self.source[::-1])
 
     def image(self, pixels: Tensor) -> Tensor:
-        # Other integers are classes or ids, and a blend of two of those means nothing.
-        is_picture = pixels.is_floating_point() or pixels.dtype == torch.uint8
-        if self.interpolation == "nearest" or not is_picture:
+        if self.interpolation == "nearest":
             return self.masks(pixels)
         planes = widened(pixels).reshape(-1, 1, *self.source)
         scale = partial(functional.interpolate, mode=self.interpolation, antialias=True)
