@@ -140,3 +140,20 @@ def test_a_pattern_that_matches_nothing_gives_a_warning():
 )
 def test_bad_renamings(rename, message):
     assert_refused(network(0), WEIGHTS, message, rename=rename)
+
+
+def test_whole_names_are_renamed_once_and_nowhere_else():
+    def layers(*names):
+        return nn.ModuleDict({name: nn.Linear(2, 2, bias=False) for name in names})
+
+    trained, model = layers("q", "k", "qk"), layers("q", "k", "qk")
+    rename = {"q.weight": "k.weight", "k.weight": "q.weight"}
+    load_weights(model, trained.state_dict(), rename=rename, strict=True)
+    for old, new in ("q", "k"), ("k", "q"), ("qk", "qk"):
+        assert torch.equal(model[new].weight, trained[old].weight)
+
+
+def test_an_average_does_not_stand_in_for_an_original_with_other_names():
+    original = {f"old_{name}": value for name, value in WEIGHTS.items()}
+    with pytest.raises(ValueError, match=r"under generator don't fit.* under generator_ema are"):
+        load_weights(network(0), {"generator": original, "generator_ema": WEIGHTS})

@@ -74,8 +74,12 @@ def _is_container(prefix: Path) -> bool:
     return _CONTAINERS.issuperset(prefix)
 
 
+def _words(key: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(key)}
+
+
 def _is_copy(prefix: Path) -> bool:
-    return any(word.lower() in _COPIES for key in prefix for word in _WORD.findall(key))
+    return any(_words(key) & _COPIES for key in prefix)
 
 
 def spelled_out(prefix: str, names: Collection[str]) -> str:
@@ -229,6 +233,8 @@ def _original_of(match: Match, matches: list[Match], file: Collection[Path]) -> 
         return None
     outer = match.file_prefix[:depth]
     beside = {path[depth] for path in file if path[:depth] == outer and len(path) > depth + 1}
-    places = [".".join((*outer, key)) for key in beside & {*_CONTAINERS, "student"}]
+    stem = _words(match.file_prefix[depth]) - _COPIES  # "generator", for "generator_ema"
+    originals = {*_CONTAINERS, "student", *(key for key in beside if stem and _words(key) == stem)}
+    places = [".".join((*outer, key)) for key in beside & originals]
     places += [each.place for each in matches if each.file_prefix == outer]
     return min(places, default=None)

@@ -14,7 +14,7 @@ Renaming: TypeAlias = Mapping[str, str] | Iterable[_Rule] | Callable[[str], str 
 
 def renamed(names: list[str], rename: Renaming | None) -> dict[str, str]:
     """Return each new name with the old one."""
-    new_names = map(rename, names) if callable(rename) else _substituted(names, _rules(rename))
+    new_names = _new_names(names, rename)
     found: dict[str, str] = {}
     for old, new in zip(names, new_names, strict=True):
         if not isinstance(new, str | None):
@@ -22,6 +22,17 @@ def renamed(names: list[str], rename: Renaming | None) -> dict[str, str]:
         if new is not None and found.setdefault(new, old) != old:
             raise InvalidValueError(f"rename turns both {found[new]!r} and {old!r} into {new!r}")
     return found
+
+
+def _new_names(names: list[str], rename: Renaming | None) -> Iterable[str | None]:
+    if callable(rename):
+        return map(rename, names)
+    rules = _rules(rename)
+    # As patterns, whole names would also match within longer ones, and within each other's results.
+    table = {old: new for old, new in rules if isinstance(new, str)}
+    if len(table) == len(rules) and table.keys() <= set(names):
+        return [table.get(name, name) for name in names]
+    return _substituted(names, rules)
 
 
 def _rules(rename: Mapping[str, str] | Iterable[_Rule] | None) -> list[_Rule]:
@@ -50,6 +61,6 @@ def _substituted(names: Sequence[str], rules: list[_Rule]) -> Sequence[str]:
             raise InvalidValueError(f"rename {pattern!r} to {replacement!r}: {error}") from None
         if not any(count for _, count in results):
             message = f"rename has {pattern!r}, which matches none of {listed(names)}"
-            warnings.warn(message, stacklevel=5)  # the caller of load_weights
+            warnings.warn(message, stacklevel=6)  # the caller of load_weights
         names = [name for name, _ in results]
     return names

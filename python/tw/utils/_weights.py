@@ -71,8 +71,8 @@ def load_weights(
     Wrappers in names, such as ``module.`` and ``_orig_mod.``, are seen through on both sides.
 
     ``rename`` changes the file's names, less ``prefix``, before they are matched. It holds pairs of
-    a pattern and a replacement, which ``re.sub`` applies in order, or is a function that returns
-    each new name, or None to leave a tensor out.
+    a pattern and a replacement, which ``re.sub`` applies in order, or only pairs of whole names. It
+    may also be a function that returns each new name, or None to leave a tensor out.
 
     It warns if any of the model's tensors is left unset. It is an error if nothing fits, if the
     weights may be in several places, if a value doesn't fit its dtype, or with ``strict``, if
