@@ -102,6 +102,8 @@ def test_alpha_has_its_own_scale():
     opaque = np.ones((20, 30, 1))
     assert_array_equal(draw.to_image(np.dstack([SPELLINGS["normalized"], opaque])), PIXELS)
     assert draw.to_image(SPELLINGS["RGBA"], (0, 510)) == draw.to_image(PIXELS, (0, 510))
+    batch = np.dstack([PIXELS / 255, 255 * opaque])[None]
+    assert_array_equal(draw.grid(batch, padding=0), PIXELS)
 
 
 @pytest.mark.parametrize("width", [1, 3, 50])

@@ -30,7 +30,8 @@ def to_image(image: Any, value_range: ValueRange | None = None) -> Image.Image:
     return picture("image", image, value_range)
 
 
-def picture(name: str, image: Any, value_range: ValueRange | None = None) -> Image.Image:
+def _pixels(name: str, image: Any) -> Array:
+    """The image as (H, W, C), with 1, 3 or 4 channels."""
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
         image = image.convert("RGBA" if image.has_transparency_data else "RGB")
     pixels = as_array(name, image)
@@ -39,6 +40,14 @@ def picture(name: str, image: Any, value_range: ValueRange | None = None) -> Ima
     )
     if not pixels.size:
         raise InvalidValueError(f"{name} has no pixels")
+    return pixels
+
+
+def picture(name: str, image: Any, value_range: ValueRange | None = None) -> Image.Image:
+    return _rendered(name, _pixels(name, image), value_range)
+
+
+def _rendered(name: str, pixels: Array, value_range: ValueRange | None) -> Image.Image:
     if pixels.dtype != np.uint8 or value_range is not None:
         pixels = _as_bytes(name, pixels, value_range)
     result = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
@@ -49,11 +58,10 @@ def picture(name: str, image: Any, value_range: ValueRange | None = None) -> Ima
 
 def pictures(name: str, images: Iterable[Any], value_range: ValueRange | None) -> list[Image.Image]:
     """The images of a list, each on its own scale, or those of a batch, on one scale."""
-    if value_range is None and hasattr(images, "ndim"):
-        batch = as_array(name, images)
-        if batch.size and batch.dtype != np.uint8:
-            value_range = _usual_range(name, _finite(name, batch))
-    return [picture(f"{name}[{i}]", image, value_range) for i, image in enumerate(images)]
+    arrays = [_pixels(f"{name}[{i}]", image) for i, image in enumerate(images)]
+    if value_range is None and hasattr(images, "ndim") and arrays and arrays[0].dtype != np.uint8:
+        value_range = _usual_range(name, _finite(name, np.stack(arrays)[..., :3]))
+    return [_rendered(f"{name}[{i}]", pixels, value_range) for i, pixels in enumerate(arrays)]
 
 
 def as_array(name: str, value: Any) -> Array:
