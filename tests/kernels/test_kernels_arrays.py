@@ -56,6 +56,27 @@ def test_a_view_is_refused_unless_the_kernel_is_given_its_strides(view):
     assert_array_equal(y, x)
 
 
+@kernel(threads=32)
+def product(a: Pointer[f32], b: Pointer[f32], c: Pointer[f32], m: i32, n: i32, k: i32):
+    row, column = thread_index() // n, thread_index() % n
+    if row < m:
+        total = f32(0)
+        for i in range(k):
+            total += a[row * k + i] * b[i * n + column]
+        c[row * n + column] = total
+
+
+@pytest.mark.parametrize(
+    ("a", "n"), [(np.asfortranarray(numbers(4, 4)), 1), (numbers(4, 8)[:, :4], 8)], ids=["F", "cut"]
+)
+def test_another_arrays_size_does_not_pass_for_a_stride(a, n):
+    b, c = numbers(4, n), np.zeros((4, n), np.float32)
+    with pytest.raises(tw.Error, match="a is not contiguous in C order"):
+        product.simulate(1, a, b, c, 4, n, 4)
+    product.simulate(1, np.ascontiguousarray(a), b, c, 4, n, 4)
+    assert_array_equal(c, a @ b)
+
+
 def test_the_stride_of_an_axis_of_one_element_does_not_matter():
     x, y = numbers(5, 1).T, np.zeros((9, 5), np.float32)
     scale.simulate(1, x, y[2::9], 3, 1, 5)

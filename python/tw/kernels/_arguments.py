@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from tw._errors import DTypeError, InvalidTypeError, InvalidValueError
-from tw.kernels._dataflow import Dataflow
+from tw.kernels._dataflow import LOADS, Dataflow
 from tw_kernels import ir
 
 
@@ -47,7 +47,7 @@ def check_layout(
     if not needed or 0 in shape:
         return
     by_parameter = dict(zip(program.parameters, arguments, strict=True))
-    values = (by_parameter[parameter] for parameter in _addressing(program))
+    values = (by_parameter[parameter] for parameter in _addressing(program, name))
     given = {int(value) for value in values if isinstance(value, numbers.Integral)}
     if not needed <= given:
         spelled = ", ".join(f"{stride:.15g}" for stride in strides)
@@ -59,9 +59,16 @@ def check_layout(
         )
 
 
-@lru_cache(64)
-def _addressing(program: ir.Program) -> list[ir.Variable]:
-    """The parameters that go into an offset from a pointer, and so may be strides."""
-    offsets = [each.operands[1] for each in ir.operations_in(program.body) if each.name == "offset"]
-    inputs = Dataflow(program).upstream(offsets)
+@lru_cache(256)
+def _addressing(program: ir.Program, pointer: str) -> list[ir.Variable]:
+    """The parameters that go into an offset from the named pointer, and so may be its strides."""
+    flow = Dataflow(program)
+    own = {parameter for parameter in program.parameters if parameter.name == pointer}
+    offsets = [
+        each.operands[1]
+        for each in ir.operations_in(program.body)
+        if each.name == "offset" and own & flow.upstream([each], LOADS, left_only=["offset"])
+    ]
+    # A bound or a divisor is a size, and no stride.
+    inputs = flow.upstream(offsets, opaque=["<", "<=", ">", ">="], left_only=["//", "%"])
     return [parameter for parameter in program.parameters if parameter in inputs]

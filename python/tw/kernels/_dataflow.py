@@ -5,6 +5,8 @@ from collections.abc import Container, Iterable
 
 from tw_kernels import ir
 
+LOADS = ("load", "load_vector", "ldmatrix")  # the operations that read memory
+
 
 class Dataflow:
     def __init__(self, program: ir.Program) -> None:
@@ -23,9 +25,15 @@ class Dataflow:
                 self._inputs[_target_of(operation)].append(operation)
 
     def upstream(
-        self, values: Iterable[ir.Expression], opaque: Container[str] = ()
+        self,
+        values: Iterable[ir.Expression],
+        opaque: Container[str] = (),
+        left_only: Container[str] = (),
     ) -> set[ir.Expression]:
-        """`values` and all that flows into them, except through the operations in `opaque`."""
+        """`values` and all that flows into them.
+
+        No operand of the operations in `opaque` is followed, and only the first of `left_only`.
+        """
         found, pending = set(), list(values)
         while pending:
             if (value := pending.pop()) not in found:
@@ -33,7 +41,7 @@ class Dataflow:
                 if not isinstance(value, ir.Operation):
                     pending += self._inputs.get(value, ())
                 elif value.name not in opaque:
-                    pending += value.operands
+                    pending += value.operands[:1] if value.name in left_only else value.operands
         return found
 
 

@@ -17,7 +17,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import numpy as np
 
 from tw.kernels._checks.arrays import Array
-from tw.kernels._dataflow import Dataflow
+from tw.kernels._dataflow import LOADS, Dataflow
 from tw.kernels._show.launches import Launch
 from tw.kernels._simulator import simulate
 from tw.kernels._simulator.access import Access
@@ -33,7 +33,6 @@ Key = TypeVar("Key", bound=Hashable)
 
 _LINE_BYTES = BANKS * BANK_BYTES
 _WRITES = ("store", "store_vector", "atomic_add")
-_LOADS = ("load", "load_vector", "ldmatrix")
 
 
 class _Numbers(dict[Key, int], Generic[Key]):
@@ -78,10 +77,10 @@ def _origins(program: ir.Program) -> dict[ir.Operation, list[ir.Operation]]:
     A write of sums has none, since a sum is a new element, and not one of its terms.
     """
     flow, operations = Dataflow(program), list(ir.operations_in(program.body))
-    loads = [each for each in operations if each.name in _LOADS]
+    loads = [each for each in operations if each.name in LOADS]
     origins = {}
     for write in (each for each in operations if each.name in _WRITES):
-        inputs = flow.upstream(write.operands[1:], opaque=(*_LOADS, "fma"))
+        inputs = flow.upstream(write.operands[1:], opaque=(*LOADS, "fma"))
         origins[write] = [load for load in loads if load in inputs]
     return origins
 
