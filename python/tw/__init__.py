@@ -46,6 +46,7 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-if sys.modules.get("torch"):
+# A program that only reads checkpoints may have imported a torch too old for the operators.
+if hasattr(sys.modules.get("torch.library"), "register_vmap"):
     register_torch_operators()
 del sys

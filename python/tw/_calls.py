@@ -22,7 +22,7 @@ _calls: list["Call"] = []
 
 
 class Call:
-    """An operation of libtw. Its first parameter is an array, whose kind a new result takes.
+    """An operation of libtw. Its first parameter is an array, whose library gets the result.
 
     ``symbolic_shape`` takes the arguments as torch's fake tensors, whose sizes may be symbols that
     libtw can't be asked about, and returns the result's shape.
@@ -98,9 +98,9 @@ def register_torch_operators() -> None:
         _operators.define(call)
 
 
-# torch.compile traces a substitute for the first function, so that an eager call pays for no test.
-# It runs the second function instead of tracing it. The decorators that would set these marks can't
-# be used, since they import torch.
+# torch.compile traces _entry_while_compiling() in place of entry(), so an eager call never has to
+# ask whether it is being compiled. It runs register_torch_operators() instead of tracing it. torch
+# has decorators for such marks, but using them would import torch.
 vars(entry)["_torchdynamo_inline"] = _entry_while_compiling
 vars(register_torch_operators)["_dynamo_marked_constant"] = True
 
@@ -109,7 +109,7 @@ def _needs_operator(args: Sequence[Any]) -> bool:
     torch = sys.modules["torch"]
     has_tensor = False
     for arg in args:
-        if issubclass(type(arg), torch.Tensor):  # which is faster than isinstance for a number
+        if issubclass(type(arg), torch.Tensor):  # isinstance() is slower on a non-tensor
             if _arrays.is_virtual(arg):
                 return True
             has_tensor = True

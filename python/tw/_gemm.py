@@ -26,7 +26,9 @@ def _product_shape(a: Any, b: Any, bias: Any, gather: Any, *_: object) -> Sequen
     import torch
 
     rows = a.shape[-2:-1] if gather is None else gather.shape
-    return *torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *b.shape[1:][-1:]
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
+    columns = b.shape[-1:] if b.ndim > 1 else ()
+    return *batch, *rows, *columns
 
 
 def _layer_shape(

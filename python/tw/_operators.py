@@ -44,7 +44,7 @@ _SCHEMA_TYPES: dict[Kind, str] = {
     "text": "str?",
 }
 
-_library = torch.library.Library("tw", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library: Any = torch.library.Library("tw", "FRAGMENT")  # type: ignore[no-untyped-call]
 _defining = threading.Lock()
 
 
