@@ -5,6 +5,8 @@
 namespace tw {
 namespace {
 
+using Role = pickle::Object::Role;
+
 Value search(Value value, std::string_view key, size_t max_keys) {
   value = meaning(value);
   if (value.is(Kind::Object) && value.object().role != Role::Mapping) value = value.object().state;
@@ -16,8 +18,6 @@ Value search(Value value, std::string_view key, size_t max_keys) {
 }
 
 }  // namespace
-
-using Role = pickle::Object::Role;
 
 std::optional<Values> sequence_of(Value value) {
   value = meaning(value);
