@@ -33,7 +33,7 @@ LINES = """
     {a}.unsqueeze({d}).repeat_interleave(B, {d}); {a}.expand(B, *{a}.shape); {a}.tile(B)
     {a}[:, None].expand(-1, B, *{a}.shape[1:]); {a}.new_ones(B, 3).cumsum(0); {a}.select({d}, 0)
     {a}.new_ones({b}.shape[:1] + (B,)).cumsum(1); {a}.diag_embed()
-    {a}.diagonal(); {a}[torch.arange(B).flip(0)]; {a}[..., torch.arange(B)]; {a}[w.argsort()]
+    {a}.diagonal(); {a}[torch.arange(B).flip(0)]; {a}[..., w.long()]; {a}[w.argsort()]
     {a}[torch.arange(B).expand(B, B)]; {a}.gather({d}, {a}.argsort({d})); {a} @ {b}; {a} @ {b}.mT
     torch.einsum("i...,j...->ij", {a}, {b}); torch.cdist({a}, {b} + 1); torch.outer({a}, {b})
     torch.stack([{a}] * B, {d}); torch.stack([{a}, {b}], {d}); torch.cat([{a}] * B, {d})

@@ -73,7 +73,10 @@ def _met_by(mark: str, operand: Shape, frame: Shape) -> list[tuple[str, int]]:
 def _is_coincidence(operand: Shape, frame: Shape, lined: Slots) -> bool:
     """Say whether torch, which accepts the sizes, puts a mark against an unrelated dimension."""
     (marks, sizes), (outer, extents) = operand, frame
-    met = _met_by(BATCH, operand, frame) + _met_by(CHANNEL, operand, frame)
+    met = _met_by(BATCH, operand, frame)
+    for letter, size in _met_by(CHANNEL, operand, frame):
+        if letter != BATCH or sizes[marks.index(CHANNEL)] != 1:  # size 1 fits any batch
+            met.append((letter, size))
     if any(letter != LOOSE and size != 1 for letter, size in met):
         return True
     start = len(outer) - len(marks)
