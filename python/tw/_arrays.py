@@ -5,7 +5,9 @@ None of them is imported until one of its arrays is asked for.
 
 from __future__ import annotations
 
+import operator
 import sys
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tw import _glue, _streams, _tracers
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 H = TypeVar("H", bound=Handle)
+
+_dtype_of_torch = cache(DType)
 
 
 def pointer(handle: Handle) -> CData:
@@ -133,7 +137,7 @@ def _wrap_torch(cls: type[H], tensor: torch.Tensor, may_copy: bool) -> H:
             raise _refuse_copy("is lazily negated or conjugated")
         tensor = tensor.resolve_neg().resolve_conj()
     try:
-        dtype = DType(tensor.dtype)
+        dtype = _dtype_of_torch(tensor.dtype)
         if _is_raw(dtype):
             raw = tensor.detach().view(getattr(torch, f"uint{8 * dtype.itemsize}")).numpy()
             return _reinterpret(cls, raw, dtype)
@@ -152,9 +156,8 @@ def _wrap_torch(cls: type[H], tensor: torch.Tensor, may_copy: bool) -> H:
 
 
 def _outruns_storage(tensor: torch.Tensor) -> bool:
-    last = tensor.storage_offset() + sum(
-        (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
-    )
+    steps = tensor.stride()
+    last = tensor.storage_offset() + sum(map(operator.mul, tensor.shape, steps)) - sum(steps)
     return tensor.numel() > 0 and (last + 1) * tensor.itemsize > tensor.untyped_storage().nbytes()
 
 
@@ -225,7 +228,8 @@ def to_numpy(handle: Handle, *, raw: bool = False) -> NDArray[Any]:
 
 
 def require_torch() -> None:
-    require("torch", "this")
+    if not sys.modules.get("torch"):
+        require("torch", "this")
 
 
 def to_torch(handle: Handle) -> torch.Tensor:

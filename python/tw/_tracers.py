@@ -50,5 +50,6 @@ def check_no_gradient(tensor: Any) -> None:
             "an operand requires grad, but tw's products record no gradient; "
             "detach it, or call this under torch.no_grad()"
         )
-    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+    forward = torch.autograd.forward_ad
+    if forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None:
         raise InvalidValueError("tw's products have no forward gradients; detach the operand")
