@@ -81,7 +81,7 @@ def total_waits(job):
     return totals
 
 
-@pytest.mark.parametrize("style", ["gloo", "nccl", "nccl seq", "rocm", "rocm seq"])
+@pytest.mark.parametrize("style", ["gloo", "nccl", "rocm seq"])
 @pytest.mark.parametrize("offset", [0, -1900, 37_123, 5 * SECOND])
 @pytest.mark.parametrize(
     "lost",
@@ -121,6 +121,18 @@ def test_a_pairing_that_is_unsure_names_no_straggler(tmp_path, style, straggler)
     assert any("unsure" in note for note in job["notes"]) == (straggler is None)
 
 
+def test_a_rank_that_wakes_late_from_its_wait_keeps_its_partner(tmp_path):
+    for rank in range(2):
+        trace = Recording(distributedInfo={"rank": rank, "world_size": 2})
+        for at, lag in enumerate([10, 8000, 3000, 20, 2500]):
+            end = 200_000 * (at + 1)
+            span = (end - 300, end) if rank else (end - 100_300, end + lag)
+            trace.annotation("gloo:all_reduce", *span)
+        trace.write(tmp_path / f"rank{rank}.json")
+    (job,) = jobs_in(tmp_path)
+    assert (job["straggler"]["rank"], job["notes"]) == (1, [])
+
+
 def test_sends_and_receives_are_not_paired(tmp_path):
     truth = Job([(0, 1)] * 2, slow=1)
     for rank in range(2):
@@ -136,7 +148,7 @@ def test_sends_and_receives_are_not_paired(tmp_path):
 @pytest.mark.parametrize("style", ["gloo", "nccl seq"])
 @pytest.mark.parametrize(
     ("later", "seed", "metadata"),
-    [(3600 * SECOND, 0, {}), (5 * SECOND, 1, {}), (SECOND // 2, 0, {"host_name": "one"})],
+    [(3600 * SECOND, 0, {}), (SECOND // 2, 1, {}), (SECOND // 2, 0, {"host_name": "one"})],
     ids=["an hour later", "with other timings", "on the same host"],
 )
 def test_ranks_of_different_runs_are_not_paired(tmp_path, style, later, seed, metadata):

@@ -57,10 +57,12 @@ def _partners(a: Sequence, b: Sequence, offset: int) -> tuple[Array, Array]:
     overlap = np.minimum(
         a.duration[ours] - np.maximum(-lag, 0), b.duration[theirs] - np.maximum(lag, 0)
     )
-    # Calls that merely touch are consecutive ones, but the briefest partners may miss each other.
-    together = np.abs(lag) <= 20 * overlap
+    # Calls that merely touch are consecutive ones. But partners may miss each other if one is
+    # brief, or if a busy host wakes the one that waited a little late.
+    longer = np.maximum(a.duration[ours], b.duration[theirs])
+    together = np.abs(lag) <= np.maximum(20 * overlap, longer / 10)
     noise = 5 * np.median(np.abs(lag[together])) if together.any() else 0
-    together |= (np.abs(lag) <= min(noise, 20 * _JITTER_NS)) | (np.abs(lag) <= _JITTER_NS)
+    together |= np.abs(lag) <= np.clip(noise, _JITTER_NS, 20 * _JITTER_NS)
     return ours[together], theirs[together]
 
 

@@ -25,7 +25,9 @@ def _may_join(a: Analysis, b: Analysis, skew: int) -> bool:
     if a.steps and b.steps and set(a.tables["steps"]["step"]).isdisjoint(b.tables["steps"]["step"]):
         return False
     gap = max(a.origin.start_ns, b.origin.start_ns) - min(a.origin.end_ns, b.origin.end_ns)
-    return gap <= (0 if a.origin.host and a.origin.host == b.origin.host else skew)
+    if a.origin.host and b.origin.host:
+        return gap <= (0 if a.origin.host == b.origin.host else skew)
+    return gap <= (skew if skew > _USUAL_SKEW_NS else 0)  # they may well share a clock
 
 
 def _end_together(a: Analysis, b: Analysis) -> bool:
