@@ -10,6 +10,8 @@ _PACKAGES = {
     "torch": ("PyTorch", "torch"),
     "PIL": ("Pillow", "pillow"),
     "matplotlib": ("Matplotlib", "matplotlib"),
+    "msgspec": ("msgspec", "msgspec chartkick"),
+    "chartkick": ("chartkick", "msgspec chartkick"),
 }
 
 

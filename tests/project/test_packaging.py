@@ -62,6 +62,8 @@ def test_pip_install(tmp_path, sources, source):
     assert "hidden.weight" in run(programs / "tw", "inspect", DIGITS / "model.pt", cwd=tmp_path)
     assert_demo_is_right(programs / "python", DIGITS / "demo.py")
     (tmp_path / "trace.json").write_text('[{"ph": "X", "cat": "cpu_op", "ts": 1, "dur": 1}]')
+    assert "msgspec" not in run(programs / "pip", "list")
+    run(programs / "pip", "install", "libtw[profiler]", cwd=tmp_path)
     run(programs / "tw", "profile", "trace.json", "--html", "page.html", cwd=tmp_path)
     assert "Chart.js" in (tmp_path / "page.html").read_text()
     kernels, *refusal = run(programs / "python", "-c", ASK_FOR_A_GPU, cwd=tmp_path).splitlines()

@@ -1,6 +1,10 @@
 """Where a training step's time and memory go, from the traces of ``torch.profiler``."""
 
-from tw.profiler._report import Report, diff, load
+from tw._optional import require
+
+require("msgspec", "tw.profiler")
+
+from tw.profiler._report import Report, diff, load  # noqa: E402
 
 __all__ = ["Report", "diff", "load"]
 

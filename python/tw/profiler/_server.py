@@ -22,7 +22,7 @@ LOOPBACK = "127.0.0.1"
 _LOCAL_NAMES = (LOOPBACK, "localhost", "[::1]")
 
 
-def respond(
+def _respond(
     start: StartResponse, body: bytes, kind: str = "text/plain", status: str = "200 OK"
 ) -> list[bytes]:
     headers = {
@@ -55,14 +55,14 @@ class Site:
         self._pool.shutdown(wait=False, cancel_futures=True)
 
     def page(self, environment: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        return respond(start, _pages.shell()[0].encode(), "text/html; charset=utf-8")
+        return _respond(start, _pages.shell()[0].encode(), "text/html; charset=utf-8")
 
     def part(self, environment: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         key = parse_qs(environment.get("QUERY_STRING", "")).get("key", [""])[0]
         body = self._part(key.split("/"))
         if body is None:
-            return respond(start, b"There is no such trace.\n", status="404 Not Found")
-        return respond(start, body, "application/octet-stream")
+            return _respond(start, b"There is no such trace.\n", status="404 Not Found")
+        return _respond(start, body, "application/octet-stream")
 
     def _part(self, key: list[str]) -> bytes | None:
         traces = self.traces()
@@ -118,9 +118,9 @@ def serve(paths: Sequence[Path], limit: int | None, port: int) -> None:
         # Another site could have its own name resolve to loopback, and then read the replies.
         host = environment.get("HTTP_HOST", "").lower()
         if host not in _LOCAL_NAMES and host.rpartition(":")[0] not in _LOCAL_NAMES:
-            return respond(start, b"Ask for 127.0.0.1 or localhost.\n", status="403 Forbidden")
+            return _respond(start, b"Ask for 127.0.0.1 or localhost.\n", status="403 Forbidden")
         if environment["REQUEST_METHOD"] != "GET" or environment["PATH_INFO"] not in routes:
-            return respond(start, b"There is no such page.\n", status="404 Not Found")
+            return _respond(start, b"There is no such page.\n", status="404 Not Found")
         return routes[environment["PATH_INFO"]](environment, start)
 
     try:
