@@ -100,6 +100,16 @@ def test_work_whose_launch_was_lost_stays_in_its_step(load, lost, names_operator
     assert columns(steps, "start_us", "kernel_us") == [(0, 1344), (1398, 1344), (2748, 1344)]
 
 
+def test_the_first_operator_may_have_lost_several_launches(load):
+    trace = Recording()
+    trace.step(1, 0, 1000)
+    trace.operator("aten::sort", 100, 400)
+    for at in (110, 210, 310):
+        trace.call("cudaLaunchKernel", at, at + 5, kernel("pass", at + 10, at + 60))
+    trace.events = [e for at, e in enumerate(trace.events) if at not in (2, 4)]
+    assert columns(load(trace)["steps"], "start_us", "kernel_us") == [(0, 150)]
+
+
 def test_the_last_work_of_a_step_is_placed_by_the_operator_that_it_names(load):
     trace = backlogged(2, names_operator=True)
     trace.operator("aten::view", 1001, 1002)

@@ -4,11 +4,13 @@ import numpy as np
 
 from tw.profiler import _names
 from tw.profiler._nesting import Forest, subtree_sums, sums_by, take
+from tw.profiler._spans import spans_of
 from tw.profiler._trace import Array, Kind, Trace
 
 BEFORE_THE_TRACE = -1
 _NEVER = np.iinfo(np.int64).max
 _QUEUED_NS = 10**4  # work that follows other work this closely was waiting for it
+_LATENCY_NS = 10**5  # an idle GPU starts work within this time of its launch
 
 
 def _operator_start(trace: Trace, lost: Array) -> Array:
@@ -55,12 +57,14 @@ def launch_times(trace: Trace, work: Array, launch: Array, operators: Forest) ->
     queued = (trace.track[ahead] == trace.track[lost]) & (np.abs(gap) < _QUEUED_NS)
     estimate = np.where(queued, np.maximum(take(suspects, passed - 1), earliest), latest)
 
-    # Work that precedes every recorded call is a backlog from before the recording, unless each
-    # of its launches has an operator ahead of it that may have made that launch.
+    # Work that precedes every recorded call is a backlog from before the recording, unless its
+    # launches can be put down to operators: to one that was running then, or else to a suspect.
     first_launched = trace.start[work[~is_lost]].min(initial=_NEVER)
     leading = (earliest < 0) & ((trace.link[lost] > 0) | (trace.start[lost] < first_launched))
-    _, firsts = np.unique(trace.link[lost[leading]], return_index=True)
-    if np.any(np.sort(passed[leading][firsts]) <= np.arange(len(firsts))):
+    running = spans_of(trace, operators.rows).within(latest - _LATENCY_NS, latest) > 0
+    delayed = leading & ~(running & (latest == trace.start[lost]))
+    _, firsts = np.unique(trace.link[lost[delayed]], return_index=True)
+    if np.any(np.sort(passed[delayed][firsts]) <= np.arange(len(firsts))):
         estimate[leading] = BEFORE_THE_TRACE
 
     named = _operator_start(trace, lost)
