@@ -88,7 +88,8 @@ void check_device(tw_device device) {
   }
 }
 
-View checked_view(const tw_view &given) {
+// Every call of the C API starts with this, for each of its views.
+[[gnu::flatten]] View checked_view(const tw_view &given) {
   check_dtype(given.dtype);
   check_device(given.device);
   if (given.flags & ~uint64_t{TW_VIEW_READ_ONLY}) {
@@ -131,9 +132,12 @@ void check_may_be_written(const View &view, std::string_view role) {
 }
 
 Dims c_strides(const Dims &shape) {
-  Dims strides = Dims::filled(shape.size(), 1);
-  for (int dim = shape.size() - 1; dim > 0; --dim) {
-    strides[dim - 1] = strides[dim] * std::max<int64_t>(shape[dim], 1);
+  Dims strides = shape;
+  int64_t *const out = strides.begin();
+  int64_t step = 1, inner_size = 1;
+  for (int dim = shape.size() - 1; dim >= 0; --dim) {
+    step *= std::max<int64_t>(inner_size, 1);
+    inner_size = std::exchange(out[dim], step);
   }
   return strides;
 }
@@ -145,15 +149,19 @@ View c_order_view(std::byte *data, tw_dtype dtype, const Dims &shape) {
 
 Extent extent_of(const View &view) {
   if (view.count() == 0) return {};
-  Extent extent{0, view.item_size()};
+  Checked below = 0, above = 1;  // in elements
   for (int dim = 0; dim < view.ndim(); ++dim) {
-    Checked &side = view.strides[dim] < 0 ? extent.begin : extent.end;
-    side = side + Checked(view.shape[dim] - 1) * view.strides[dim] * view.item_size();
+    const Checked reach = Checked(view.shape[dim] - 1) * view.strides[dim];
+    if (view.strides[dim] < 0) {
+      below = below + reach;
+    } else {
+      above = above + reach;
+    }
   }
-  return extent;
+  return {below * view.item_size(), above * view.item_size()};
 }
 
-bool may_overlap(const View &a, const View &b) {
+[[gnu::flatten]] bool may_overlap(const View &a, const View &b) {
   if (a.count() == 0 || b.count() == 0) return false;
   const auto address = [](const View &view, Checked offset) {
     return reinterpret_cast<uintptr_t>(view.data) + static_cast<uintptr_t>(offset.value());
