@@ -78,6 +78,6 @@ def test_a_leak_is_found(tmp_path, toolchain):
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
+    for page in {*PAGES, *ROOT.glob("*.md")}:
         for target in re.findall(r"\]\((?!https:)([\w./-]+)[)#]", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
