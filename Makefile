@@ -1,4 +1,4 @@
-# Each target does all of its own set-up, in .venv and build. docs/architecture.md describes them.
+# Each target does all of its own set-up, in .venv and build. CONTRIBUTING.md describes them.
 
 PYTHON ?= python3
 export PYTHON
