@@ -80,6 +80,11 @@ def _is_raw(dtype: DType) -> bool:
     return dtype.startswith("bits")
 
 
+def _reaches_torch_as_bits(dtype: DType, is_on_cpu: bool) -> bool:
+    """Only torch's newer releases have float8 and float4 in their DLPack."""
+    return _is_raw(dtype) or (is_on_cpu and dtype.startswith(("float8", "float4")))
+
+
 def wrap(cls: type[H], source: Any, *, may_copy: bool = True) -> H:
     """Share the memory of an array. One that no view can describe is copied, if that is allowed."""
     if isinstance(source, Handle):
@@ -138,21 +143,22 @@ def _wrap_torch(cls: type[H], tensor: torch.Tensor, may_copy: bool) -> H:
         tensor = tensor.resolve_neg().resolve_conj()
     try:
         dtype = _dtype_of_torch(tensor.dtype)
-        if _is_raw(dtype):
-            raw = tensor.detach().view(getattr(torch, f"uint{8 * dtype.itemsize}")).numpy()
-            return _reinterpret(cls, raw, dtype)
         if is_virtual(tensor):
             raise BufferError(f"this {type(tensor).__name__} has no memory of its own")
         if tensor.layout == torch.strided and _outruns_storage(tensor):
             raise BufferError("its storage has been freed or shrunk")
         # Module.half() swaps the storage of a module's tensor, but not that of a detached one.
-        capsule = torch.utils.dlpack.to_dlpack(tensor.detach())  # type: ignore[attr-defined]
+        tensor = tensor.detach()
+        if as_bits := _reaches_torch_as_bits(dtype, tensor.is_cpu):
+            tensor = tensor.view(getattr(torch, f"uint{8 * dtype.itemsize}"))
+        capsule = torch.utils.dlpack.to_dlpack(tensor)  # type: ignore[attr-defined]
     except (BufferError, RuntimeError) as error:
         reason = str(error).splitlines()[0]
         raise UnsupportedError(
             f"only a dense torch tensor with data can be used: {reason}"
         ) from None
-    return _glue.from_capsule(cls, capsule)
+    handle = _glue.from_capsule(cls, capsule)
+    return _reinterpret(cls, to_numpy(handle), dtype) if as_bits else handle
 
 
 def _outruns_storage(tensor: torch.Tensor) -> bool:
@@ -237,10 +243,11 @@ def to_torch(handle: Handle) -> torch.Tensor:
     require_torch()
     import torch
 
-    dtype = BY_CODE[handle._dtype_code]
-    # DLPack has float8 only in torch's newer releases.
-    if _is_raw(dtype) or (dtype.startswith("float8") and _streams.gpu_of(handle) is None):
+    dtype, device = BY_CODE[handle._dtype_code], _streams.gpu_of(handle)
+    if not hasattr(torch, dtype):
+        raise DTypeError(f"torch {torch.__version__} has no {dtype}; use a newer torch")
+    if _reaches_torch_as_bits(dtype, device is None):
         return torch.from_numpy(to_numpy(handle, raw=True)).view(getattr(torch, dtype))
-    if (device := _streams.gpu_of(handle)) is not None:
+    if device is not None:
         _streams.order(device, _streams.DEFAULT, _streams.current_of("torch", device))
     return torch.utils.dlpack.from_dlpack(_glue.to_capsule(handle, False))

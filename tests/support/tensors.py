@@ -6,7 +6,8 @@ import tw
 
 
 def dtypes(names):
-    return [getattr(torch, name) for name in names.split()]
+    """Leaves out the dtypes that an older torch lacks."""
+    return [getattr(torch, name) for name in names.split() if hasattr(torch, name)]
 
 
 INTEGERS = dtypes("int8 int16 int32 int64 uint8 uint16 uint32 uint64")

@@ -122,6 +122,21 @@ def test_mistakes(operation, kind):
     assert isinstance(caught.value, tw.Error)
 
 
+def test_a_dtype_that_torch_lacks_is_named(monkeypatch):
+    monkeypatch.delattr(torch, "float8_e8m0fnu", raising=False)
+    with pytest.raises(tw.Error, match="has no float8_e8m0fnu"):
+        tw.Tensor(np.ones(2, ml_dtypes.float8_e8m0fnu)).torch()
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.bits16], ids=name_of)
+def test_sharing_bits_leaves_the_storage_resizable(dtype):
+    original = torch.empty(4, dtype=dtype)
+    tw.Tensor(original)
+    original.untyped_storage().resize_(0)
+    with pytest.raises(tw.UnsupportedError, match="freed or shrunk"):
+        tw.Tensor(original)
+
+
 @pytest.mark.parametrize("dtype", ALL_DTYPES, ids=name_of)
 def test_torch_round_trip_shares_memory(dtype):
     original = random_bits(dtype, 4, 6).T[1:]
