@@ -41,10 +41,30 @@ static void close_frame(Frame *frame) {
   for (int i = 0; i < frame->operand_count; ++i) Py_XDECREF(frame->operands[i].keeper);
 }
 
-static Reading read_array(Frame *frame, PyObject *object, const tw_view **out) {
+static Operand *add_operand(Frame *frame, const tw_view **view) {
   Operand *operand = &frame->operands[frame->operand_count++];
   operand->keeper = NULL;
-  *out = &operand->view;
+  *view = &operand->view;
+  return operand;
+}
+
+/* Copies a list of Python's own integers into a vector. */
+static Reading read_indices(PyObject *list, Operand *out) {
+  const Py_ssize_t count = out->shape[0] = PyList_Size(list);
+  if (!(out->keeper = PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t)))) return kFailed;
+  int64_t *indices = (int64_t *)PyBytes_AsString(out->keeper);
+  out->view = (tw_view){.data = indices, .shape = out->shape, .ndim = 1, .dtype = TW_INT64};
+  int overflow = 0;
+  for (Py_ssize_t i = 0; i < count && !overflow; ++i) {
+    PyObject *index = PyList_GetItem(list, i);
+    if (!PyLong_CheckExact(index)) return kNotPlain;
+    indices[i] = PyLong_AsLongLongAndOverflow(index, &overflow);
+  }
+  return overflow ? kNotPlain : kPlain;
+}
+
+static Reading read_array(Frame *frame, PyObject *object, const tw_view **out) {
+  Operand *operand = add_operand(frame, out);
   if (is_numpy_type(type_of(object))) return read_numpy(object, operand);
   if (is_torch_type(type_of(object))) {
     if (!frame->has_torch && torch_is_tracking()) return kNotPlain;
@@ -84,7 +104,9 @@ static Reading read_arguments(Frame *frame, PyObject *const *objects, Py_ssize_t
     if (kind != 'a' && kind != 'o' && kind != 'r') {
       if (read_setting(frame->binding, kind, objects[i], argument) != kPlain) return kNotPlain;
     } else if (kind == 'a' || objects[i] != Py_None) {
-      const Reading reading = read_array(frame, objects[i], &argument->view);
+      const Reading reading = kind == 'r' && PyList_CheckExact(objects[i])
+                                  ? read_indices(objects[i], add_operand(frame, &argument->view))
+                                  : read_array(frame, objects[i], &argument->view);
       if (reading != kPlain) return reading;
       *(kind == 'r' ? &frame->indices : &frame->elements) += count_of(argument->view);
     }
@@ -104,10 +126,8 @@ static int call_function(Frame *frame, int releases_gil) {
 static PyObject *allocate(Frame *frame, PyObject *kind) {
   if (!call_function(frame, 0)) return NULL;
   const tw_result *result = &frame->call.result;
-  Operand *output = &frame->operands[frame->operand_count++];
-  output->keeper = NULL;
+  Operand *output = add_operand(frame, &frame->call.out);
   output->view = (tw_view){.shape = result->shape, .ndim = result->ndim, .dtype = result->dtype};
-  frame->call.out = &output->view;
   if (is_numpy_type(kind)) return new_numpy(&output->view);
   if (is_torch_type(kind)) return new_torch(&output->view);
   tw_tensor *tensor = allocate_tensor(&output->view);

@@ -130,6 +130,18 @@ def test_both_ways_give_the_same_result_or_error(a, b, out):
         assert outcome(partial(product, a)) == outcome(partial(product, a.view(ArraySubclass)))
 
 
+@pytest.mark.parametrize(
+    "rows", [[], [3, 0, 3], [0, 4], [-1], [True], [1, 2.0], [1 << 63, 0], [0, np.int8(2)], [[0]]]
+)
+def test_a_list_of_indices_acts_as_a_tuple_does(rows):
+    tw.matmul(X, X)
+    for product in (
+        lambda given: tw.matmul(X, X, gather=given),
+        lambda given: tw.matmul(X, X, X.copy(), gather=given, scatter=given),
+    ):
+        assert outcome(partial(product, rows)) == outcome(partial(product, tuple(rows)))
+
+
 def test_a_numpy_whose_abi_is_unknown(monkeypatch):
     tw.matmul(X, X)
     monkeypatch.setattr(_operands, "_introduce_numpy", lambda _: False)
