@@ -9,6 +9,7 @@ from tw import _glue, _operators
 from tw._operands import ARRAY_KINDS, Kind
 from tw._operators import Operation
 from tw._tensor import Tensor
+from tw._tickets import Ticket
 
 
 def trace(call: Operation, out: Any, *args: Any) -> Any:
@@ -37,10 +38,15 @@ def _suits(kind: Kind, value: Any) -> bool:
         return all(map(_is_index, value))
     if kind in ARRAY_KINDS:
         if isinstance(value, np.ndarray):
-            # A strict export would store a fake tensor for it. torch 2.6 has no test for exporting.
-            return not (hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting())
+            return not _is_exporting()  # a strict export would store a fake tensor for the array
         return isinstance(value, (torch.Tensor, Tensor)) or (value is None and kind != "array")
     return kind != "float" or isinstance(value, (int, float))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _is_exporting() -> bool:
+    """Runs untraced, since torch 2.8 traces its own test as always true. torch 2.6 has no test."""
+    return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
 
 
 def _is_index(value: Any) -> bool:
@@ -48,8 +54,8 @@ def _is_index(value: Any) -> bool:
 
 
 def _argument(kind: Kind, value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value._as_torch  # type: ignore[attr-defined]
+    if isinstance(value, (Tensor, Ticket)):
+        return value._as_torch  # type: ignore[union-attr]
     if isinstance(value, np.ndarray):
         return torch.from_numpy(value)
     if isinstance(value, (list, tuple, range)):
@@ -58,7 +64,7 @@ def _argument(kind: Kind, value: Any) -> Any:
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
-def _as_torch(tensor: Tensor) -> torch.Tensor:
+def _as_torch(tensor: Tensor | Ticket) -> torch.Tensor:
     """As ``tensor.torch()``, but keep the result alive, since guards compare the ids of inputs."""
     shared = tensor.torch()
     if not hasattr(tensor, "_graph_input") or tensor._graph_input.data_ptr() != shared.data_ptr():
@@ -68,4 +74,4 @@ def _as_torch(tensor: Tensor) -> torch.Tensor:
 
 # The compiler would trace a getter that is in Python. It evaluates a built-in getter before each
 # run instead, and makes the result an input of the graph.
-Tensor._as_torch = property(_glue.as_builtin(_as_torch))  # type: ignore[attr-defined]
+Tensor._as_torch = Ticket._as_torch = property(_glue.as_builtin(_as_torch))  # type: ignore[attr-defined]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
@@ -23,10 +24,8 @@ _SCATTER_NEEDS_OUT = "scatter adds to the rows of `out`, and there is no `out`"
 
 
 def _product_shape(a: Any, b: Any, bias: Any, gather: Any, *_: object) -> Sequence[int]:
-    import torch
-
     rows = a.shape[-2:-1] if gather is None else gather.shape
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])  # type: ignore[no-untyped-call]
+    batch = sys.modules["torch"].broadcast_shapes(a.shape[:-2], b.shape[:-2])
     columns = b.shape[-1:] if b.ndim > 1 else ()
     return *batch, *rows, *columns
 

@@ -62,10 +62,9 @@ class Borrowing:
     def parameter(self, array: Any) -> CData:
         """Return the view of a weight that will be copied, and which may therefore require grad."""
         _arrays.check_not_traced(array)
-        handle = self.handle(array.detach() if _arrays.is_torch(array) else array)
-        if self.device is None:
-            _arrays.check_readable(handle)
-        return _arrays.view(handle)
+        if isinstance(array, Handle):
+            _arrays.check_readable(array)
+        return self.view(array.detach() if _arrays.is_torch(array) else array)
 
     def _handle_of(self, array: Any, may_copy: bool) -> Handle:
         if self.device is None or _streams.gpu_of(array) != self.device:

@@ -8,7 +8,7 @@ nothing about mutation, nor about an ``out`` that overlaps an operand.
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 from torch.fx import Proxy
@@ -44,7 +44,7 @@ _SCHEMA_TYPES: dict[Kind, str] = {
     "text": "str?",
 }
 
-_library: Any = torch.library.Library("tw", "FRAGMENT")  # type: ignore[no-untyped-call]
+_library = cast(Any, torch.library).Library("tw", "FRAGMENT")
 _defining = threading.Lock()
 
 

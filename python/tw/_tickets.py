@@ -11,7 +11,6 @@ import os
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from tw import _arrays
 from tw._errors import InvalidValueError
 from tw._native import CData, address
 from tw._tensor import Tensor
@@ -36,24 +35,22 @@ class _Owner(bytearray):
 _owners: WeakValueDictionary[bytes, _Owner] = WeakValueDictionary()
 
 
-class Ticket(Tensor):
-    __slots__ = ("_owner", "address")
-    _owner: _Owner
-    address: int
+class Ticket:
+    """Owns a layer, by a pointer from ``ffi.gc``. The tensor is made when a tracer first asks."""
 
-    def __new__(cls, pointer: CData) -> Ticket:
-        """Take over a pointer from ``ffi.gc``."""
-        owner = _Owner(os.urandom(16))
-        _owners[bytes(owner)] = owner
-        ticket = _arrays.wrap(cls, owner)
-        ticket._owner, owner.pointer = owner, pointer
-        ticket.address = owner.address = address(pointer)
-        return ticket
+    __slots__ = ("_graph_input", "_pointer", "address")
+    _graph_input: TorchTensor
+
+    def __init__(self, pointer: CData) -> None:
+        self._pointer, self.address = pointer, address(pointer)
 
     def torch(self) -> TorchTensor:
         if not hasattr(self, "_graph_input"):
-            tensor = super().torch()
-            vars(tensor)["owner"] = self._owner  # a deep copy of a graph then owns the layer too
+            owner = _Owner(os.urandom(16))
+            owner.pointer, owner.address = self._pointer, self.address
+            _owners[bytes(owner)] = owner
+            tensor = Tensor(owner).torch()
+            vars(tensor)["owner"] = owner  # a deep copy of a graph then owns the layer too
             self._graph_input = tensor
         return self._graph_input
 

@@ -270,7 +270,7 @@ def test_a_graph_owns_its_layer(trace):
 
 def test_the_last_copy_of_a_graph_frees_its_layer():
     x, layers = random(7, 6), [tw.Linear(WEIGHT)]
-    owner = weakref.ref(layers[0]._ticket._owner)
+    owner = weakref.ref(layers[0]._ticket._pointer)
     graph = copy.deepcopy(make_fx(lambda x: layers.pop()(x))(x))
     gc.collect()
     assert_close(graph(x), x @ WEIGHT.T)
