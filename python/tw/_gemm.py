@@ -8,13 +8,14 @@ from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
 from tw import _gpu, _operands
 from tw._calls import Call, entry
-from tw._dtypes import BY_CODE
+from tw._dtypes import BY_CODE, code_of
 from tw._errors import InvalidTypeError, InvalidValueError
 from tw._ffi import ffi, lib
 from tw._native import call, create, integer, options, strings
 from tw._tickets import Ticket
 
 Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid"]
+Quantization: TypeAlias = Literal["int8"]
 Array = TypeVar("Array")
 
 _ACTIVATIONS: dict[str | None, int] = {None: lib.TW_ACTIVATION_NONE} | {
@@ -143,7 +144,7 @@ class Linear:
         activation: Activation | None = None,
         *,
         kernel: str | None = None,
-        quantize: Literal["int8"] | None = None,
+        quantize: Quantization | None = None,
         tf32: bool = False,
     ) -> None:
         kernel = _operands.setting("text", "kernel", kernel)
@@ -240,6 +241,7 @@ def _activation_code(activation: str | None) -> int:
 def _quantized_code(quantize: str | None) -> int:
     if quantize is None:
         return 0
-    if not (isinstance(quantize, str) and quantize == "int8"):
-        raise InvalidValueError(f"quantize is {quantize!r}, not None or 'int8'")
-    return int(lib.TW_INT8)
+    if not (isinstance(quantize, str) and quantize in get_args(Quantization)):
+        known = " or ".join(map(repr, get_args(Quantization)))
+        raise InvalidValueError(f"quantize is {quantize!r}, not None or {known}")
+    return code_of(quantize)

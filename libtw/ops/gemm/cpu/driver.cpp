@@ -52,8 +52,8 @@ class Worker {
         sums_stride_(buffers.sums_stride),
         sum_size_(info(kernel_.sum_dtype).size),
         sums_are_results_(product.c.dtype == kernel_.sum_dtype && !kernel_.stage &&
-                          product.alpha == 1 && product.beta == 0 && !product.scatter &&
-                          product.activation == TW_ACTIVATION_NONE) {
+                          !product.column_scales && product.alpha == 1 && product.beta == 0 &&
+                          !product.scatter && product.activation == TW_ACTIVATION_NONE) {
     const tw_dtype wide = sum_dtype(product.c.dtype);
     if (product.c.dtype != wide) narrow_.emplace(wide, product.c.dtype);
   }

@@ -22,8 +22,10 @@ from tw_kernels.language import (
     unrolled,
 )
 from tw_kernels.shipped.arguments import DType, Int
-from tw_kernels.shipped.gemm.product import ACTIVATIONS, Product, sums_of
+from tw_kernels.shipped.gemm.product import Product, sums_of
 
+# In the order of tw_activation.
+ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid")
 _RELU, _GELU, _GELU_TANH, _SILU, _TANH, _SIGMOID = range(1, len(ACTIVATIONS))
 
 

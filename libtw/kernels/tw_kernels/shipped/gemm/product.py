@@ -5,9 +5,6 @@ from typing import Any, NamedTuple
 from tw_kernels.language import Pointer, f32, f64, i8, i32
 from tw_kernels.shipped.arguments import DType, Matrix
 
-# In the order of tw_activation.
-ACTIVATIONS = ("none", "relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid")
-
 
 class Product(NamedTuple):
     """``c = activation(alpha * a @ b + beta * c + bias)``, where a is m x k and b is k x n.
