@@ -11,7 +11,7 @@
  *
  * Options. Every options struct starts with its own size, and zero is the default for every other
  * field, so `{.size = sizeof(tw_gemm_options)}` and a NULL pointer both mean "all defaults". Later
- * releases only append fields. A library refuses a nonzero field that it is too old to know.
+ * releases only append fields. An older libtw refuses a nonzero field that it doesn't know.
  *
  * Enumerations. Later releases may add values, and never renumber them. */
 #ifndef TW_H
@@ -53,7 +53,7 @@ enum {
   TW_ERR_INDEX = 4,       /* an index or a dimension out of range */
   TW_ERR_NOT_FOUND = 5,   /* no tensor or parameter has that name */
   TW_ERR_IO = 6,          /* the operating system refused; see tw_error.os_error */
-  TW_ERR_FORMAT = 7,      /* the file is cut short, damaged or no checkpoint */
+  TW_ERR_FORMAT = 7,      /* the file is truncated, damaged or not a checkpoint */
   TW_ERR_UNSUPPORTED = 8, /* valid input that this release or this machine can't handle */
   TW_ERR_LIMIT = 9,       /* past one of the limits in tw_open_options */
   TW_ERR_MEMORY = 10,     /* out of memory */
@@ -316,8 +316,8 @@ enum {
   /* Map the file, and use elements where they lie, without comparing them with its checksums. If
    * the file is then rewritten in place or cut, the process gets the new bytes or SIGBUS. */
   TW_OPEN_MMAP = 4,
-  /* Open a file that has weights of which none can be listed, to read its other values. Without
-   * this flag, such a file is TW_ERR_UNSUPPORTED. */
+  /* Open a file even if it has weights and none of them can be listed as a tensor, so that its
+   * other values can be read. Without this flag, such a file is TW_ERR_UNSUPPORTED. */
   TW_OPEN_ALLOW_EMPTY = 8
 };
 
@@ -330,9 +330,9 @@ typedef struct tw_open_options {
    * names that limit. */
   uint64_t max_depth;          /* 4,096 levels of nesting, within one object */
   uint64_t max_name_bytes;     /* 64 KiB in one name */
-  uint64_t max_paths;          /* 2^26 paths to values, and one for each stored reference */
+  uint64_t max_paths;          /* 2^26 paths to values, plus one for each stored reference */
   uint64_t max_pickle_bytes;   /* 4 GiB of pickle, NumPy arrays included */
-  uint64_t max_index_bytes;    /* for values and names: 1 GiB, and 64 times the files' size */
+  uint64_t max_index_bytes;    /* for values and names: 1 GiB, plus 64 times the files' size */
   uint64_t max_expanded_bytes; /* 2 GiB that making tensors dense may add to one load */
   /* Decompressed data may be 100 times the files' size, beyond an allowance of 2 GiB for tensors
    * and 512 MiB for anything else. */
@@ -394,8 +394,9 @@ TW_API const char *tw_checkpoint_problem(const tw_checkpoint *checkpoint, size_t
  * tensor. The string is static. Thread-safe. */
 TW_API const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index);
 
-/* Stores the index of the first tensor with the very same elements as tensor `index`, in whatever
- * shape. The result is `index` itself unless that tensor is tied to an earlier one. Thread-safe. */
+/* Stores the index of the first tensor that views exactly the same stored elements as tensor
+ * `index`, in any shape. The result is `index` itself unless that tensor is tied to an earlier one.
+ * Thread-safe. */
 TW_API tw_status tw_checkpoint_tied_to(const tw_checkpoint *checkpoint, size_t index, size_t *out,
                                        tw_error *err);
 
@@ -449,8 +450,8 @@ TW_API tw_status tw_checkpoint_metadata(const tw_checkpoint *checkpoint, const t
  * Thread-safe. */
 TW_API const char *tw_checkpoint_warning(const tw_checkpoint *checkpoint, size_t index);
 
-/* Every storage and array in a file is in a named tensor, or is the subject of a TW_WARNING_LOSS or
- * a TW_WARNING_UNNAMED. Sample inputs and gradients are exempt. */
+/* Every storage and array in a file either belongs to a named tensor, or is reported by a warning
+ * of the kind TW_WARNING_LOSS or TW_WARNING_UNNAMED. Sample inputs and gradients are exempt. */
 enum {
   TW_WARNING_REMARK = 0,     /* no numeric values are left out */
   TW_WARNING_UNREADABLE = 1, /* the same text as a tw_checkpoint_problem() */
@@ -461,8 +462,8 @@ enum {
 /* The TW_WARNING_* kind of warning `index`. Thread-safe. */
 TW_API int32_t tw_checkpoint_warning_kind(const tw_checkpoint *checkpoint, size_t index);
 
-/* Returns TW_ERR_UNSUPPORTED, with the cause, if numeric values in the file are in none of the
- * named tensors. The call reads nothing. Thread-safe. */
+/* Returns TW_ERR_UNSUPPORTED, with the cause, if the file holds numeric values that belong to no
+ * named tensor. The call reads nothing. Thread-safe. */
 TW_API tw_status tw_checkpoint_check_whole(const tw_checkpoint *checkpoint, tw_error *err);
 
 /* ---- Nested values -------------------------------------------------------------------------- */
@@ -519,7 +520,7 @@ enum {
   TW_TREE_ATTRIBUTES = 4,
   /* Give a nested tensor, or a subclass that computes its values from inner tensors, as an object
    * whose state is the dict of the inner tensors. The object's arguments are the dtype's name and
-   * the shape, if the file has them. Without this flag, such a tensor is one that can't be read. */
+   * the shape, if the file has them. Without this flag, such a tensor is unreadable. */
   TW_TREE_WRAPPERS = 8
 };
 
@@ -619,9 +620,9 @@ typedef struct tw_save_options {
   uint32_t flags; /* TW_SAVE_* bits */
   tw_progress_fn progress;
   void *context;
-  /* The most bytes of tensors in one file. A larger value, which must be a dict of dense tensors
-   * with string keys, is written as shards and an index, named as transformers names them. A single
-   * tensor above the limit gets a shard of its own. */
+  /* The most bytes of tensors in one file. If the value to save is larger, it must be a dict of
+   * dense tensors with string keys, and is written as shards and an index, named as transformers
+   * names them. A single tensor above the limit gets a shard of its own. */
   uint64_t max_shard_bytes;
 } tw_save_options;
 
@@ -685,8 +686,8 @@ typedef struct tw_report {
   size_t tensor_count;
   uint64_t byte_count; /* of the tensors' elements */
   size_t shard_count;  /* 1 for a single file */
-  /* A line for each thing that was changed or left out, free of control codes. What the reader left
-   * out is among the checkpoint's warnings. */
+  /* A line for each thing that was changed or left out, free of control codes. Anything that was
+   * left out when the checkpoint was opened is reported by tw_checkpoint_warning() instead. */
   const char *const *notes;
   size_t note_count;
 } tw_report;
@@ -747,8 +748,8 @@ TW_API void tw_params_free(tw_params *params);
 TW_API tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
                                 const tw_load_options *options, tw_error *err);
 
-/* Is the first half of tw_params_load(), for a caller that keeps parameters of `dtype` in memory of
- * its own, as a garbage-collected language must. It checks the checkpoint, and skips and renames
+/* Does the first half of tw_params_load(), for a caller that keeps parameters of `dtype` in memory
+ * of its own, as a garbage-collected language must. It checks the checkpoint, and skips and renames
  * its tensors. Then it calls `visit`, with the options' `context`, on each tensor to load.
  *
  * The tensors are still unread, and in the file's dtypes. The caller converts each with
@@ -1037,10 +1038,10 @@ TW_API void tw_cuda_function_free(tw_cuda_function *function);
 TW_API tw_status tw_cuda_function_launch(const tw_cuda_function *function, const int64_t *grid,
                                          void *const *arguments, tw_stream stream, tw_error *err);
 
-/* Registers `function` as a kernel that products on its GPU can name. The function must be what
- * this release's tw.kernels prints for the kernel `like`, but for the tile whose M, N and K are in
- * `tile`. The first use of the new kernel checks it. If the GPU already has a kernel of the
- * function's name, the call keeps that kernel. Thread-safe. */
+/* Registers `function` as a kernel that products on its GPU can name. The function must be compiled
+ * from the code that this release's tw.kernels generates for the kernel `like`, with the tile size
+ * changed to the M, N and K in `tile`. The first use of the new kernel checks it. If the GPU
+ * already has a kernel of the function's name, the call keeps that kernel. Thread-safe. */
 TW_API tw_status tw_cuda_add_kernel(const tw_cuda_function *function, const char *like,
                                     const int32_t *tile, tw_error *err);
 
