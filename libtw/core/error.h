@@ -29,13 +29,13 @@ class Error : public std::exception {
 
 // Messages are built in many places, so inlining these would slow the build and swell the library.
 void append_part(std::string &out, std::string_view text);
-void append_number(std::string &out, int64_t number);
-void append_number(std::string &out, uint64_t number);
+void append_decimal(std::string &out, int64_t number);
+void append_decimal(std::string &out, uint64_t number);
 
 template <std::integral T>
 void append_part(std::string &out, T number) {
-  append_number(out,
-                static_cast<std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>(number));
+  append_decimal(out,
+                 static_cast<std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>(number));
 }
 
 // Joins text, integers and whatever else has an append_part().
