@@ -86,7 +86,7 @@ test-oldest-torch: export CONDA_PREFIX := $(CURDIR)/build/oldest-torch
 test-oldest-torch: test-tools
 	if scripts/require oldest-torch; then \
 	  $(PYTEST) -m 'not (long or newest_torch)' $(addprefix tests/,batch optim utils vision profiler) \
-	    tests/bindings/test_tracing.py; \
+	    tests/bindings/test_tracing.py tests/tensor/test_tensor.py; \
 	else echo "The tests on the oldest torch are skipped."; fi
 
 libtw-sanitized: .venv/.build-group

@@ -13,6 +13,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PACKAGES = [ROOT / "python" / "tw", ROOT / "libtw" / "kernels" / "tw_kernels"]
+ENTRY_POINTS = {"tw.__main__", "tw._tensorboard"}
 
 
 def modules() -> Iterator[tuple[str, Path]]:
@@ -38,7 +39,7 @@ def main() -> None:
     known = dict(modules())
     graph = {name: set(imports_of(name, known)) & known.keys() for name in known}
     kernels = {name for name in known if name.startswith("tw_kernels")}
-    core = {name for name, file in known.items() if file.parent.name == "tw"} - {"tw.__main__"}
+    core = {name for name, file in known.items() if file.parent.name == "tw"} - ENTRY_POINTS
     for layer in (kernels, kernels | core):
         for name in sorted(layer):
             if above := graph[name] - layer:
