@@ -6,6 +6,7 @@ up if torch would refuse the shapes, or would accept them only because two sizes
 
 from collections.abc import Sequence
 
+from tw.batch._compiling import memoized
 from tw.batch._marks import BATCH, CHANNEL, LOOSE, NONE, ShapeError, has_marks, is_blank, merge
 from tw.batch._size import marked_size
 
@@ -158,6 +159,7 @@ def _combine(operands: Sequence[Shape], rank: int) -> Shape:
     return result, extents
 
 
+@memoized
 def plan(
     operands: tuple[Shape, ...], line_up: bool, in_place: bool
 ) -> tuple[str, list[Slots] | None]:

@@ -4,12 +4,13 @@ Nothing here imports the compiler, which takes seconds.
 """
 
 from collections.abc import Callable
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, Generic, TypeVar, cast
 
 import torch
 from torch._C._dynamo import eval_frame
 from torch._ops import HigherOrderOperator
+from torch.compiler import is_dynamo_compiling
 
 F = TypeVar("F", bound=Callable[..., Any])
 V = TypeVar("V")
@@ -43,7 +44,7 @@ def entry_point(function: F) -> F:
 
     @wraps(function)
     def untraced(*args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_dynamo_compiling():
+        if is_dynamo_compiling():
             torch._dynamo.graph_break()  # before torch 2.13, fullgraph=True needs x.plain()
         compiler = eval_frame.set_eval_frame(None)
         try:
@@ -52,6 +53,17 @@ def entry_point(function: F) -> F:
             eval_frame.set_eval_frame(compiler)
 
     return cast(F, _never_compile(untraced))
+
+
+def memoized(function: F) -> F:
+    """Cache a function of marks and sizes, except while tracing, when sizes may be symbols."""
+    cached = lru_cache(maxsize=4096)(function)
+
+    @wraps(function)
+    def call(*args: Any) -> Any:
+        return function(*args) if is_dynamo_compiling() else cached(*args)
+
+    return cast(F, call)
 
 
 class ByFunction(Generic[V]):

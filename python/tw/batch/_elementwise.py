@@ -1,18 +1,14 @@
 """The rules that line up the operands of elementwise operations and of assignment."""
 
-from functools import lru_cache
 from typing import Any
 
 import torch
-from torch.compiler import is_dynamo_compiling
 
 from tw.batch._alignment import Shape, Slots, by_marks, check, from_the_right, plan
 from tw.batch._formulas import reduced
 from tw.batch._indexing import index_marks
 from tw.batch._rules import Follow, Rule, attach, switch
 from tw.batch._tensor import Args, Function, Kwargs, Unwatched, marks_of, sizes_of
-
-_remembered_plan = lru_cache(maxsize=4096)(plan)
 
 
 def _shape(tensor: torch.Tensor, marks: str) -> Shape:
@@ -50,9 +46,7 @@ class Elementwise(Rule):
                     keys.append(marks_of(value))
             marks, slots = keys[0] if keys else "", None
             if keys.count(marks) != len(keys):
-                shapes = tuple([_shape(operand, keys[i]) for i, operand in enumerate(operands)])
-                planner = plan if is_dynamo_compiling() else _remembered_plan
-                marks, slots = planner(shapes, switch.on, in_place)
+                marks, slots = plan(tuple(map(_shape, operands, keys)), switch.on, in_place)
                 if slots is not None:
                     args, kwargs = self._line_up(args, kwargs, slots, len(marks), in_place)
             try:

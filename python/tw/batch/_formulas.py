@@ -10,6 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from tw.batch._alignment import plan
+from tw.batch._compiling import memoized
 from tw.batch._indexing import index_marks
 from tw.batch._marks import (
     BATCH,
@@ -201,19 +202,16 @@ def _overlap(first: tuple[int, int], second: tuple[int, int]) -> bool:
     return first[0] < second[0] * second[1] and second[0] < first[0] * first[1]
 
 
-def reshaped(result: Tensor, input: Tensor) -> str:
+@memoized
+def _reshaped(marks: str, old_shape: tuple[int, ...], new_shape: tuple[int, ...]) -> str:
     """A dimension lives on where a new one spans the same elements.
 
     Neighbours of size 1 all span the same. They are matched in order if their number is unchanged,
     and a single one is what is left of them all. Otherwise there is no telling which is which.
     """
-    marks = marks_of(input)
-    if is_blank(marks):
-        return NONE * result.dim()
-    old, new = _spans(sizes_of(input)), _spans(sizes_of(result))
+    old, new = _spans(old_shape), _spans(new_shape)
     if math.prod([size for _, size in old]) != math.prod([size for _, size in new]):
-        # An empty tensor, or a view as a wider or narrower dtype, which changes the last size.
-        return put(marks, -1, NONE) if result.dtype != input.dtype else ""
+        return ""  # the other sizes of an empty tensor can change freely
     # What takes elements from the batch or a loose dimension is loose, and so is a split channel.
     sources = [
         old[dim]
@@ -229,6 +227,15 @@ def reshaped(result: Tensor, input: Tensor) -> str:
             if len(after) in (1, len(before)):
                 answer = put(answer, after[before.index(dim) if len(after) > 1 else 0], mark)
     return answer
+
+
+def reshaped(result: Tensor, input: Tensor) -> str:
+    marks = marks_of(input)
+    if is_blank(marks):
+        return NONE * result.dim()
+    if result.element_size() != input.element_size():  # such a view changes the last size
+        return put(marks, -1, NONE)
+    return _reshaped(marks, sizes_of(input), sizes_of(result))
 
 
 def reshaped_as(result: Tensor, input: Tensor, other: Tensor) -> str:

@@ -11,6 +11,7 @@ a mark against a loose dimension, equal sizes are no coincidence, so nothing is 
 from collections.abc import Sequence
 
 from tw._errors import Error, InvalidTypeError, OutOfRangeError
+from tw.batch._compiling import memoized
 
 BATCH, CHANNEL, NONE, LOOSE = "b", "c", ".", "?"
 BY_NAME = {"batch": BATCH, "channel": CHANNEL}
@@ -56,6 +57,7 @@ def remove(marks: str, dims: Sequence[int]) -> str:
     )
 
 
+@memoized
 def merge(*operands: str) -> str:
     """Lay marks over each other from the right.
 
