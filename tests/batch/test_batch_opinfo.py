@@ -39,7 +39,6 @@ def outcome(operation, sample, batch):
 
 
 def test_torchs_samples():
-    pytest.importorskip("expecttest", reason="torch's list of operations imports it")
     from torch.testing._internal.common_methods_invocations import op_db
 
     compared, failures = 0, {}
