@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 import torch
-from torch import nn
+from torch import distributions, nn
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
 
@@ -143,6 +143,20 @@ WHOLE_CALLS = {
     "AdaptiveLogSoftmaxWithLoss": "tuple(f(4, 4, [2], 1)(a, labels))",
     "LinearCrossEntropyLoss": "f(4, 3)(a, labels)",
 }
+
+
+@pytest.mark.parametrize("n", BATCHES)
+def test_kl_divergences_of_multivariate_normals(n):
+    def divergences(mean, variance):
+        full = distributions.MultivariateNormal(mean, variance.diag_embed())
+        low_rank = distributions.LowRankMultivariateNormal(-mean, mean[..., None], variance)
+        prior = distributions.MultivariateNormal(torch.zeros(3), torch.eye(3))
+        pairs = (full, prior), (low_rank, full), (full, low_rank), (low_rank, low_rank)
+        return torch.stack([distributions.kl_divergence(p, q) for p, q in pairs])
+
+    torch.manual_seed(0)
+    plain = torch.rand(n, 3), torch.rand(n, 3) + 1
+    assert_close(divergences(*map(bt.batch_tensor, plain)).plain(), divergences(*plain))
 
 
 @pytest.mark.parametrize("name", [name for name in dir(nn) if name.endswith("Loss")])

@@ -128,6 +128,50 @@ def test_code_for_plain_tensors_gets_torchs_value(code, channel, batch):
     assert_close(result.plain(), expected, equal_nan=True)
 
 
+@pytest.mark.parametrize("width", [2, 3, 4])
+def test_a_mark_of_size_1_lines_up_with_its_like_at_any_width(width):
+    gray, colours = bt.rand([2], {1}, 5, width), bt.rand({3})
+    assert_close((gray * colours).plain(), gray.plain() * colours.plain()[:, None, None])
+    template, w = bt.rand([1], {2}, 5, width), bt.rand([4])
+    assert_close((template * w).plain(), template.plain() * w.plain()[:, None, None, None])
+    with pytest.raises(bt.ShapeError, match="all pairs"):
+        bt.rand([4], {1}, width) * bt.rand([4], {width})
+
+
+@pytest.mark.parametrize("batch", [1, 2, 3, 4])
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        "a @ k.T",
+        "(k @ a.T).T",
+        "(a @ torch.cat([k, k]).T)[:, : len(a)]",
+        "torch.addmm(w[:, None], a, k.T)",
+        "torch.cdist(a, k)",
+        "torch.einsum('id,jd->ij', a, k)",
+        "torch.inner(a, k)",
+        "torch.tensordot(a, k, ([1], [1]))",
+        "torch.linalg.multi_dot([a, k.T])",
+        "torch.outer(w, k[:, 0])",
+        "torch.meshgrid(w, k[:, 0], indexing='ij')[1]",
+        "F.cosine_similarity(a[:, None], k, dim=-1)",
+        "F.pairwise_distance(a[:, None], k)",
+        "F.conv1d(a[:, None], a.flip(1)[:, None]).flatten(1)",
+    ],
+)
+def test_pairs_with_plain_samples_get_torchs_value(pairs, batch):
+    marked = {"a": bt.rand([batch], 3), "w": bt.rand([batch])}
+    plain = {name: tensor.plain() for name, tensor in marked.items()}
+    shared = {"torch": torch, "F": F, "k": torch.rand(batch, 3)}
+    result, expected = (eval(f"{pairs} * w", shared | names) for names in (marked, plain))
+    assert_close(result.plain(), expected)
+
+
+def test_the_outputs_of_a_parameter_are_not_the_batch():
+    x, w, weight = bt.rand([4], 3), bt.rand([4]), torch.nn.Parameter(torch.rand(3, 4))
+    for outputs in x @ weight, (weight.T @ x.T).T:
+        assert_close((outputs * w).plain(), x.plain() @ weight * w.plain()[:, None])
+
+
 @pytest.mark.parametrize("batch", [1, 2, 4])
 def test_a_plain_operand_may_run_along_the_batch(batch):
     x, w = bt.rand(3, [batch]), torch.rand(batch)

@@ -117,6 +117,18 @@ def test_compiled_code_follows_the_rules(function):
 
 
 @pytest.mark.newest_torch
+def test_compiled_code_takes_any_batch_size():
+    def weighted(x, w):
+        return (x[:, None] - x).norm(dim=-1) * w + (x * w).sum(1)
+
+    compiled = torch.compile(weighted, backend="eager", fullgraph=True, dynamic=True)
+    for batch in 4, 3, 1:
+        x, w = torch.rand(batch, 3), torch.rand(batch)
+        expected = torch.cdist(x, x) * w + x.sum(1) * w
+        assert_close(compiled(bt.batch_tensor(x), bt.batch_tensor(w)).plain(), expected)
+
+
+@pytest.mark.newest_torch
 def test_a_nested_region_refuses_marks():
     region = torch.compiler.nested_compile_region(lambda x: x - x.mean())
     with pytest.raises(RuntimeError, match=r"pass it x\.plain\(\)"):

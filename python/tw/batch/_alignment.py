@@ -60,15 +60,24 @@ def _ambiguity(mark: str, operand: Shape, frame: Shape) -> ShapeError:
 
 
 def _met_by(mark: str, operand: Shape, frame: Shape) -> list[tuple[str, int]]:
-    """The letters and sizes that torch puts against a mark of both sides, unless its like."""
+    """The letter and size of each dimension that torch would broadcast this mark against.
+
+    The list is empty unless both sides have the mark, and torch would put the two apart.
+    """
     (marks, sizes), (outer, extents) = operand, frame
     if mark not in marks or mark not in outer:
         return []
     own, like, start = marks.index(mark), outer.index(mark), len(outer) - len(marks)
-    if start + own == like or (sizes[own] == 1) != (extents[like] == 1):
-        return []  # a mark that is broadcast along its like, as after keepdim, tells nothing
-    met = [(outer[start + own], extents[start + own])]
-    return [*met, (marks[like - start], sizes[like - start])] if like >= start else met
+    if start + own == like:
+        return []
+    by_own = [(outer[start + own], extents[start + own])]
+    by_like = [(marks[like - start], sizes[like - start])] if like >= start else []
+    if sizes[own] == extents[like] or (sizes[own] != 1 and extents[like] != 1):
+        return by_own + by_like
+    # One side has the mark at size 1, as after keepdim, so it fits anything and forms no pairs.
+    # The other side's mark can still show a coincidence, but a channel's is left to the batch.
+    met = by_like if sizes[own] == 1 else by_own
+    return [] if mark == CHANNEL and BATCH in marks else [pair for pair in met if pair[1] != 1]
 
 
 def _is_coincidence(operand: Shape, frame: Shape, lined: Slots) -> bool:
@@ -87,8 +96,9 @@ def _is_coincidence(operand: Shape, frame: Shape, lined: Slots) -> bool:
     against = outer.find(BATCH) - start
     if against < 0 or marks[against] == LOOSE or sizes[against] == 1:
         return False
-    # An unmarked dimension may have been made with len(x). It is taken for something else only if
-    # each dimension that would move then meets one of its own size that can't be the batch.
+    # The unmarked dimension that meets the batch may have been made with len(x). It counts as a
+    # coincidence only if lining up puts each moved dimension against one that has the same size
+    # and is not loose.
     return marks[against] == CHANNEL or all(
         sizes[i] == 1 or dim == start + i or (sizes[i] == extents[dim] and outer[dim] != LOOSE)
         for i, dim in enumerate(lined)

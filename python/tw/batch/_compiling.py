@@ -114,6 +114,7 @@ _METHODS: dict[object, Callable[..., Any]] = {
     torch.Tensor.__rrshift__: lambda self, other: torch.bitwise_right_shift(other, self),
     torch.Tensor.__rsub__: torch.rsub,
     torch.Tensor.__rtruediv__: lambda self, other: torch.mul(torch.reciprocal(self), other),
+    torch.Tensor.norm: torch.norm,
     torch.Tensor.unflatten: torch.unflatten,
 }
 

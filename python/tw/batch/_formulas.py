@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from tw.batch._alignment import plan
 from tw.batch._compiling import memoized
@@ -35,6 +36,20 @@ def listed(dims: Any) -> list[int]:
     return [int(dim) for dim in dims] if isinstance(dims, (list, tuple)) else [int(dims)]
 
 
+def _is_plain_data(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and not isinstance(tensor._base, Parameter)
+
+
+def marks_of_factors(*factors: Tensor) -> list[str]:
+    """The marks of a product's operands. Beside a batch, a plain one is loose throughout.
+
+    In ``x @ y.T``, a plain ``y`` may hold a row for each sample of ``x``. A parameter or a view
+    of one never does.
+    """
+    has_batch = any(BATCH in marks_of(factor) for factor in factors)
+    return [LOOSE * f.dim() if has_batch and _is_plain_data(f) else marks_of(f) for f in factors]
+
+
 def unmarked(result: Tensor, *_: Any) -> str:
     return ""
 
@@ -56,12 +71,15 @@ def same_first(result: Tensor, input: Tensor, count: int) -> str:
     return same_but_last(result, input, input.dim() - count)
 
 
-def broadcast(result: Tensor, operands: Sequence[Any]) -> str:
-    """torch's own broadcasting, from the right."""
+def _broadcast_marks(operands: Sequence[Any]) -> str:
+    """The marks after torch's own broadcasting, from the right."""
     shapes = [(marks_of(item), sizes_of(item)) for item in operands if isinstance(item, Tensor)]
-    if result.dim() < max([len(marks) for marks, _ in shapes]):  # a loss that was reduced
-        return ""
-    return plan(tuple(shapes), False, False)[0].rjust(result.dim(), NONE)
+    return plan(tuple(shapes), False, False)[0]
+
+
+def broadcast(result: Tensor, operands: Sequence[Any]) -> str:
+    """A loss that was reduced has fewer dimensions than these marks, which then count as none."""
+    return _broadcast_marks(operands).rjust(result.dim(), NONE)
 
 
 def broadcast_pair(result: Tensor, input: Tensor, other: Tensor, *_: Any) -> str:
@@ -104,7 +122,7 @@ def reduced(result: Tensor, input: Tensor, dim: Any) -> str:
 
 
 def reduced_pair(result: Tensor, input: Tensor, other: Tensor, dim: Any = -1) -> str:
-    return without(merge(marks_of(input), marks_of(other)), result, dim)
+    return without(_broadcast_marks((input, other)), result, dim)
 
 
 def quantiles(result: Tensor, input: Tensor, q: Any, dim: Any, keepdim: bool) -> str:
@@ -294,7 +312,7 @@ def joined_columns(result: Tensor, tensors: Sequence[Tensor]) -> str:
 
 
 def grid(result: Tensor, tensors: Sequence[Tensor], indexing: str | None) -> str:
-    marks = "".join([marks_of(tensor) or NONE for tensor in tensors])
+    marks = "".join([own or NONE for own in marks_of_factors(*tensors)])
     return merge(marks[1::-1] + marks[2:] if indexing == "xy" else marks)
 
 

@@ -3,8 +3,8 @@
 A tensor's marks are a string with a letter for each dimension: "bc.." for a batch of images.
 Strings slice as shapes do, and torch.compile folds them into constants.
 
-A fourth letter, which users never see, stands for a loose dimension: an unmarked one whose size may
-be that of the batch or the channel. Both dimensions of ``x @ x.T`` are loose. If torch broadcasts
+The letter "?", which users never see, stands for a loose dimension: an unmarked one that may run
+over the samples or the channels. Both dimensions of ``x @ x.T`` are loose. If torch broadcasts
 a mark against a loose dimension, equal sizes are no coincidence, so nothing is lined up.
 """
 

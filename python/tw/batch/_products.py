@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import Tensor
 
-from tw.batch._formulas import listed, without
-from tw.batch._marks import CHANNEL, NONE, merge, remove
+from tw.batch._formulas import listed, marks_of_factors, without
+from tw.batch._marks import BATCH, CHANNEL, LOOSE, NONE, merge, remove
 from tw.batch._tensor import marks_of
 
 
@@ -19,7 +19,7 @@ def _product(left: str, right: str) -> str:
 
 
 def matmul(result: Tensor, left: Tensor, right: Tensor) -> str:
-    return _product(marks_of(left), marks_of(right))
+    return _product(*marks_of_factors(left, right))
 
 
 def reflected_matmul(result: Tensor, right: Tensor, left: Tensor) -> str:
@@ -32,21 +32,22 @@ def added_matmul(result: Tensor, input: Tensor, left: Tensor, right: Tensor) -> 
 
 
 def chained(result: Tensor, tensors: Sequence[Tensor]) -> str:
-    return merge(marks_of(tensors[0])[:-1] + marks_of(tensors[-1])[1:])
+    first, last = marks_of_factors(tensors[0], tensors[-1])
+    return merge(first[:-1] + last[1:])
 
 
 def outer(result: Tensor, left: Tensor, right: Tensor) -> str:
-    return merge(marks_of(left) + marks_of(right))
+    return merge("".join(marks_of_factors(left, right)))
 
 
 def added_outer(result: Tensor, input: Tensor, left: Tensor, right: Tensor) -> str:
-    return merge(marks_of(input), marks_of(left) + marks_of(right))
+    return merge(marks_of(input), outer(result, left, right))
 
 
 def inner(result: Tensor, left: Tensor, right: Tensor) -> str:
     if left.dim() == 0 or right.dim() == 0:
         return outer(result, left, right)
-    return merge(marks_of(left)[:-1] + marks_of(right)[:-1])
+    return merge("".join([marks[:-1] for marks in marks_of_factors(left, right)]))
 
 
 def tensordot(result: Tensor, left: Tensor, right: Tensor, dims: Any) -> str:
@@ -54,7 +55,8 @@ def tensordot(result: Tensor, left: Tensor, right: Tensor, dims: Any) -> str:
         dims = dims.tolist() if dims.numel() > 1 else int(dims)
     if not isinstance(dims, (list, tuple)):
         dims = list(range(-dims, 0)), list(range(dims))
-    return merge(remove(marks_of(left), listed(dims[0])) + remove(marks_of(right), listed(dims[1])))
+    first, second = marks_of_factors(left, right)
+    return merge(remove(first, listed(dims[0])) + remove(second, listed(dims[1])))
 
 
 def _subscripts(term: str, rank: int) -> list[str]:
@@ -69,8 +71,8 @@ def einsum(result: Tensor, equation: str, operands: Sequence[Tensor]) -> str:
     if not arrow:
         output = "..." + "".join(sorted([c for c in terms if c.isalpha() and terms.count(c) == 1]))
     wanted, spread = _subscripts(output, result.dim()), []
-    for term, operand in zip(terms.split(","), operands, strict=True):
-        names, marks = _subscripts(term, operand.dim()), marks_of(operand)
+    for term, marks in zip(terms.split(","), marks_of_factors(*operands), strict=True):
+        names = _subscripts(term, len(marks))
         # A repeated subscript takes a diagonal, which merges its dimensions.
         spread.append(
             "".join([marks[names.index(n)] if names.count(n) == 1 else NONE for n in wanted])
@@ -79,8 +81,8 @@ def einsum(result: Tensor, equation: str, operands: Sequence[Tensor]) -> str:
 
 
 def distances(result: Tensor, left: Tensor, right: Tensor) -> str:
-    rows = marks_of(right)
-    return _product(marks_of(left), rows[:-2] + NONE + rows[-2])
+    first, second = marks_of_factors(left, right)
+    return _product(first, second[:-2] + NONE + second[-2])
 
 
 def solved(result: Tensor, matrix: Tensor, right: Tensor) -> str:
@@ -92,6 +94,11 @@ def solved(result: Tensor, matrix: Tensor, right: Tensor) -> str:
 # Layers ------------------------------------------------------------------------------------------
 
 
+def linear(result: Tensor, input: Tensor, weight: Tensor) -> str:
+    """An unmarked weight holds no samples, even if it was computed and so is no parameter."""
+    return merge(marks_of(input)[:-1] + marks_of(weight)[:-1])
+
+
 def looked_up(result: Tensor, indices: Tensor, weight: Tensor) -> str:
     return merge(marks_of(indices) + marks_of(weight)[1:])
 
@@ -100,6 +107,8 @@ def convolved(result: Tensor, input: Tensor, weight: Tensor) -> str:
     """Channels go in and channels come out, so that mark stays, if it is where torch reads them."""
     marks, spatial = marks_of(input), weight.dim() - 2
     channel = CHANNEL if marks[-spatial - 1] == CHANNEL else NONE
+    if BATCH in marks_of(weight):  # samples serve as the filters
+        channel = LOOSE
     return marks[: -spatial - 1] + channel + NONE * spatial
 
 

@@ -2,14 +2,18 @@
 
 import math
 import operator
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
 from tw._errors import InvalidTypeError, OutOfRangeError
 from tw.batch._marks import BATCH, BY_NAME, CHANNEL, NONE, SPACE, ShapeError, derived, find, merge
 from tw.batch._queries import Queries
+
+_KL_GLOBALS = vars(torch.distributions.kl)
 
 
 def _is_marked(item: object) -> bool:
@@ -114,7 +118,13 @@ class Size(tuple[int, ...], Queries):
 
     def __getitem__(self, key: Any) -> Any:
         item: Any = tuple.__getitem__(self, key)
-        return marked_size(item, self._marks[key]) if isinstance(key, slice) else item
+        if not isinstance(key, slice):
+            return item
+        # The KL divergences of multivariate normals hand such slices to `torch._C._infer_size`,
+        # which takes only a `torch.Size`, and which no subclass can override.
+        if not is_dynamo_compiling() and sys._getframe(1).f_globals is _KL_GLOBALS:
+            return torch.Size(item)
+        return marked_size(item, self._marks[key])
 
     def __add__(self, other: Any) -> "Size":
         return _concatenate(self, other) if isinstance(other, tuple) else NotImplemented

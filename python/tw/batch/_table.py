@@ -208,7 +208,7 @@ TABLE: list[tuple[Rule, str]] = [
     (Follow(p.solved, "input B"), "linalg.solve linalg.solve_triangular"),
     (Follow(f.same_but_last, "input", 2), _OF_MATRICES),
     # Layers and losses
-    (Follow(p.inner, "input weight"), "F.linear"),
+    (Follow(p.linear, "input weight"), "F.linear"),
     (Follow(f.same_but_last, "input1", 1), "bilinear"),
     (Follow(p.looked_up, "input weight"), "F.embedding"),
     (Follow(f.same_but_last, "input", 1), "F.embedding_bag F.linear_cross_entropy"),
