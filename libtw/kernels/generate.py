@@ -24,7 +24,7 @@ from pathlib import Path
 from subprocess import PIPE, STDOUT
 
 from tw_kernels import ir
-from tw_kernels.language import Kernel
+from tw_kernels.language.definition import Kernel
 from tw_kernels.shipped.catalog import SHIPPED
 from tw_kernels.shipped.entry import Entry
 from tw_kernels.tables import parameters_header, table_source

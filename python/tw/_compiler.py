@@ -12,7 +12,7 @@ from tw._native import CData, call, create, strings
 
 if TYPE_CHECKING:
     from tw_kernels.ir import Architecture
-    from tw_kernels.language import Kernel
+    from tw_kernels.language.definition import Kernel
 
 _functions: WeakKeyDictionary[Kernel, dict[int, CData]] = WeakKeyDictionary()
 

@@ -8,7 +8,7 @@ from tw._errors import InvalidTypeError, InvalidValueError
 from tw.kernels._launch import launch
 from tw.kernels._simulator import simulate
 from tw.kernels._simulator.report import Report
-from tw_kernels import language
+from tw_kernels.language import definition
 
 Grid: TypeAlias = int | Sequence[int]
 
@@ -26,7 +26,7 @@ def grid_of(grid: Grid) -> tuple[int, int, int]:
     return x, y, z
 
 
-class Kernel(language.Kernel):
+class Kernel(definition.Kernel):
     """What ``@kernel`` makes of a function. The function runs once, when it is first needed."""
 
     def simulate(self, grid: Grid, *arguments: object, unwritten: Sequence[object] = ()) -> Report:

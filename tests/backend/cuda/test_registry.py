@@ -9,7 +9,9 @@ import tw
 from support import cuda
 from support.compiled import FATBINS, generator
 from support.programs import ROOT, run
-from tw_kernels.language import Pointer, i32, kernel
+from tw_kernels.language.definition import kernel
+from tw_kernels.language.memory import Pointer
+from tw_kernels.language.values import i32
 from tw_kernels.shipped.arguments import Tile
 from tw_kernels.shipped.entry import Entry, Registration
 from tw_kernels.tables import parameters_header

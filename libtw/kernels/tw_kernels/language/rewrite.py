@@ -11,7 +11,6 @@ from typing import Any, NoReturn, ParamSpec, TypeVar
 
 from tw_kernels import ir
 from tw_kernels.errors import LanguageError
-from tw_kernels.ir import describe
 from tw_kernels.language import control
 
 P = ParamSpec("P")
@@ -100,7 +99,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def _refuse(self, node: Any, what: str) -> NoReturn:
         line = ir.Line(self._file, node.lineno)
-        raise LanguageError(f"a kernel can't use {what}{describe((line,))}")
+        raise LanguageError(f"a kernel can't use {what}{ir.describe((line,))}")
 
     def _temporary(self) -> str:
         return f"_tw_{next(self._numbers)}"

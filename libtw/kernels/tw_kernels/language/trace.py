@@ -11,7 +11,6 @@ from types import FrameType
 
 from tw_kernels import ir
 from tw_kernels.errors import LanguageError
-from tw_kernels.ir import describe
 
 
 @dataclass(eq=False)
@@ -60,7 +59,7 @@ def recording(caller: FrameType) -> Iterator[Trace]:
             raise
         # Python's own refusal of a value, as in x ** 2.
         frames = reversed(list(traceback.walk_tb(found.__traceback__)))
-        raise LanguageError(f"{found}{describe(_site_of(frames, caller))}") from found
+        raise LanguageError(f"{found}{ir.describe(_site_of(frames, caller))}") from found
     finally:
         trace.blocks[0].open = False
         _TRACE.reset(token)
@@ -94,4 +93,4 @@ def site() -> ir.Site:
 
 
 def error(message: str) -> LanguageError:
-    return LanguageError(message + describe(site()))
+    return LanguageError(message + ir.describe(site()))

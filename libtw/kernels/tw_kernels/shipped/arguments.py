@@ -2,8 +2,9 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
-from tw_kernels.language import Pointer, bf16, block_index, f16, f32, f64, i8, i32, i64
-from tw_kernels.language.values import Scalar
+from tw_kernels.language.instructions import block_index
+from tw_kernels.language.memory import Pointer
+from tw_kernels.language.values import Scalar, bf16, f16, f32, f64, i8, i32, i64
 
 DType: TypeAlias = type[Scalar]
 Int: TypeAlias = i32 | int  # a loop's counter is an int to a type checker

@@ -3,17 +3,11 @@
 from typing import Any
 
 from tw_kernels.ir import WARP
-from tw_kernels.language import (
-    Kernel,
-    barrier,
-    block_index,
-    device,
-    f64,
-    i32,
-    kernel,
-    shared,
-    thread_index,
-)
+from tw_kernels.language.definition import Kernel, kernel
+from tw_kernels.language.instructions import barrier, block_index, thread_index
+from tw_kernels.language.memory import shared
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import f64, i32
 from tw_kernels.shipped.arguments import DTYPE_CODES, DTYPES, DType, Int, Matrix, Tile, ceiling
 from tw_kernels.shipped.entry import Entry, Registration
 

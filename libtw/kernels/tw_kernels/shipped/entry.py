@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tw_kernels.language import Kernel
+from tw_kernels.language.definition import Kernel
 from tw_kernels.shipped.arguments import Tile
 
 

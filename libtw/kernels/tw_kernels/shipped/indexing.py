@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from tw_kernels.language import Pointer, block_index, i32, i64, kernel, thread_index
+from tw_kernels.language.definition import kernel
+from tw_kernels.language.instructions import block_index, thread_index
+from tw_kernels.language.memory import Pointer
+from tw_kernels.language.values import i32, i64
 from tw_kernels.shipped.arguments import Tile
 from tw_kernels.shipped.entry import Entry, Registration
 

@@ -7,7 +7,7 @@ import numpy as np
 from tw._errors import InvalidValueError
 from tw.kernels._checks.arrays import Array, matrix_of, random_array
 from tw.kernels._checks.cases import Problem, product_case
-from tw_kernels.language import Kernel
+from tw_kernels.language.definition import Kernel
 from tw_kernels.shipped.arguments import DTYPE_CODES
 from tw_kernels.shipped.entry import Entry
 

@@ -26,7 +26,6 @@ from numpy.typing import NDArray
 from tw.kernels._simulator.access import Access
 from tw.kernels._simulator.warp import Integers
 from tw_kernels import ir
-from tw_kernels.ir import describe
 
 _THREADS = 1024  # the most that a block can have
 
@@ -94,7 +93,7 @@ class Clock:
         if stamp < self._block:
             _, block = self._blocks[bisect_right(self._blocks, stamp, key=lambda x: x[0]) - 1]
             who, ending = f"{who} of block {block}", "too, and blocks run in any order"
-        return f"which {who} {verb} {ending}\n{who}:{describe(self._sites[time])}"
+        return f"which {who} {verb} {ending}\n{who}:{ir.describe(self._sites[time])}"
 
 
 class History:

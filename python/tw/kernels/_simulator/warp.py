@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from tw.kernels._errors import Fault
 from tw_kernels import ir
-from tw_kernels.ir import describe
 
 Lanes: TypeAlias = Any  # a value, as above
 Mask: TypeAlias = NDArray[np.bool_]
@@ -83,7 +82,7 @@ class Warp:
         who = f"thread {thread} of block {self.block}"
         message = f"{kind} in {self.kernel}: {who} {what}"
         head, *notes = message.split("\n", 1)
-        message = "\n".join([head + describe(site), *notes])
+        message = "\n".join([head + ir.describe(site), *notes])
         return Fault(message, kind, site[0].file, site[0].number, self.block, thread, address)
 
     def converge(self, operation: ir.Operation, needed: Mask | None = None) -> None:

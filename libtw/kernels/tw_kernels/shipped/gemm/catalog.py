@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache
 
 from tw_kernels.errors import DefinitionError
-from tw_kernels.language import Kernel
+from tw_kernels.language.definition import Kernel
 from tw_kernels.shipped.arguments import DTYPES, Tile
 from tw_kernels.shipped.entry import Entry, Registration
 from tw_kernels.shipped.gemm import combine

@@ -1,6 +1,8 @@
 """The second half of a product whose K was split."""
 
-from tw_kernels.language import Kernel, block_index, kernel, registers, thread_index
+from tw_kernels.language.definition import Kernel, kernel
+from tw_kernels.language.instructions import block_index, thread_index
+from tw_kernels.language.memory import registers
 from tw_kernels.shipped.arguments import DType, Tile, ceiling
 from tw_kernels.shipped.gemm.epilogue import partials_at, plan_columns
 from tw_kernels.shipped.gemm.product import Product, sums_of

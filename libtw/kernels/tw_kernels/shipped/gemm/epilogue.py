@@ -3,24 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-from tw_kernels.language import (
-    Pointer,
-    Registers,
-    atomic_add,
-    block_count,
-    block_index,
-    boolean,
-    device,
-    erfc,
-    exp,
-    i32,
-    i64,
-    minimum,
-    registers,
-    store_vector,
-    tanh,
-    unrolled,
-)
+from tw_kernels.language.control import unrolled
+from tw_kernels.language.functions import erfc, exp, minimum, tanh
+from tw_kernels.language.instructions import atomic_add, block_count, block_index, store_vector
+from tw_kernels.language.memory import Pointer, Registers, registers
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import boolean, i32, i64
 from tw_kernels.shipped.arguments import DType, Int
 from tw_kernels.shipped.gemm.product import Product, sums_of
 

@@ -3,25 +3,22 @@
 from typing import Any, NamedTuple
 
 from tw_kernels.errors import DefinitionError
-from tw_kernels.language import (
-    Kernel,
-    Pointer,
+from tw_kernels.language.control import unrolled
+from tw_kernels.language.definition import Kernel, kernel
+from tw_kernels.language.functions import fma
+from tw_kernels.language.instructions import (
     barrier,
     cp_async,
     cp_async_commit,
     cp_async_wait,
-    device,
-    fma,
     hoist,
-    i32,
-    kernel,
     load_vector,
-    registers,
-    shared,
     store_vector,
     thread_index,
-    unrolled,
 )
+from tw_kernels.language.memory import Pointer, registers, shared
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import i32
 from tw_kernels.shipped.arguments import VECTOR_BYTES, DType, Int, Tile
 from tw_kernels.shipped.gemm.epilogue import move_up, plan_columns
 from tw_kernels.shipped.gemm.product import Product

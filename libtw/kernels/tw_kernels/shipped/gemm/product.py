@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from tw_kernels.language import Pointer, f32, f64, i8, i32
+from tw_kernels.language.memory import Pointer
+from tw_kernels.language.values import f32, f64, i8, i32
 from tw_kernels.shipped.arguments import DType, Matrix
 
 

@@ -4,20 +4,13 @@ from typing import Any
 
 from tw_kernels.errors import DefinitionError
 from tw_kernels.ir import WARP
-from tw_kernels.language import (
-    Kernel,
-    Pointer,
-    Registers,
-    device,
-    fma,
-    i64,
-    kernel,
-    load_vector,
-    registers,
-    shuffle,
-    thread_index,
-    unrolled,
-)
+from tw_kernels.language.control import unrolled
+from tw_kernels.language.definition import Kernel, kernel
+from tw_kernels.language.functions import fma
+from tw_kernels.language.instructions import load_vector, shuffle, thread_index
+from tw_kernels.language.memory import Pointer, Registers, registers
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import i64
 from tw_kernels.shipped.arguments import VECTOR_BYTES, DType, Tile
 from tw_kernels.shipped.gemm.epilogue import plan_columns
 from tw_kernels.shipped.gemm.product import Product, sums_of

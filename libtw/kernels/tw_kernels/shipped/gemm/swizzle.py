@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tw_kernels.language import device
+from tw_kernels.language.rewrite import device
 from tw_kernels.shipped.arguments import VECTOR_BYTES
 
 PERIOD = 8  # rows, after which the pattern repeats

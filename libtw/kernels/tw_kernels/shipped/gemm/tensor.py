@@ -2,28 +2,22 @@
 
 from tw_kernels.errors import DefinitionError
 from tw_kernels.ir import WARP
-from tw_kernels.language import (
-    Kernel,
-    Pointer,
-    Registers,
+from tw_kernels.language.control import unrolled
+from tw_kernels.language.definition import Kernel, kernel
+from tw_kernels.language.functions import maximum
+from tw_kernels.language.instructions import (
     barrier,
     cp_async_commit,
     cp_async_wait,
-    device,
-    i8,
-    i32,
-    kernel,
     load_vector,
-    maximum,
     mma,
-    registers,
-    shared,
     store_vector,
     sync_warp,
     thread_index,
-    u32,
-    unrolled,
 )
+from tw_kernels.language.memory import Pointer, Registers, registers, shared
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import i8, i32, u32
 from tw_kernels.shipped.arguments import DType, Int, Tile, ceiling
 from tw_kernels.shipped.gemm.epilogue import move_up, plan_columns
 from tw_kernels.shipped.gemm.product import Product, sums_of

@@ -3,21 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tw_kernels.language import (
-    Pointer,
-    Registers,
-    bitcast,
-    cp_async,
-    device,
-    f32,
-    hoist,
-    i32,
-    ldmatrix,
-    maximum,
-    minimum,
-    to_tf32,
-    unrolled,
-)
+from tw_kernels.language.control import unrolled
+from tw_kernels.language.functions import bitcast, maximum, minimum, to_tf32
+from tw_kernels.language.instructions import cp_async, hoist, ldmatrix
+from tw_kernels.language.memory import Pointer, Registers
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import f32, i32
 from tw_kernels.shipped.arguments import VECTOR_BYTES, DType, Int
 from tw_kernels.shipped.gemm.swizzle import SwizzledTile
 from tw_kernels.shipped.gemm.tiling import Operand

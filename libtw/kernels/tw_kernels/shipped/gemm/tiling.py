@@ -2,7 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from tw_kernels.language import Pointer, block_index, device, i32, i64, maximum, minimum
+from tw_kernels.language.functions import maximum, minimum
+from tw_kernels.language.instructions import block_index
+from tw_kernels.language.memory import Pointer
+from tw_kernels.language.rewrite import device
+from tw_kernels.language.values import i32, i64
 from tw_kernels.shipped.arguments import VECTOR_BYTES, DType, Matrix, Tile, ceiling
 from tw_kernels.shipped.gemm.product import Product
 
