@@ -67,8 +67,6 @@ double cost_of(const Problem &problem, const KernelInfo &kernel, int multiproces
   return waves * depth * (tile.m * tile.n + kCostOfLoad * (tile.m + tile.n));
 }
 
-}  // namespace
-
 bool can_serve(const KernelInfo &kernel, const Problem &problem) {
   const auto takes = [](tw_dtype wanted, tw_dtype given) {
     return wanted == given || (wanted == TW_FLOAT32 && gemm::sums_in_float32(given));
@@ -76,6 +74,8 @@ bool can_serve(const KernelInfo &kernel, const Problem &problem) {
   return takes(kernel.a, problem.a) && takes(kernel.b, problem.b) &&
          (problem.allows_tf32 || !is_tf32(kernel));
 }
+
+}  // namespace
 
 void check_serves(const KernelInfo &kernel, const Problem &problem) {
   if (can_serve(kernel, problem)) return;

@@ -21,9 +21,7 @@ struct Plan {
   bool is_restored = false;  // whether the plan was read from the cache
 };
 
-// Whether the kernel can compute the product, if need be after its operands are widened to float32.
-bool can_serve(const KernelInfo &kernel, const Problem &problem);
-// Throws unless can_serve().
+// Throws unless the kernel can compute the product, if need be on operands widened to float32.
 void check_serves(const KernelInfo &kernel, const Problem &problem);
 
 // Whether a product of m x n is better computed as its transpose.

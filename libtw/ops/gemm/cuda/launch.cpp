@@ -1,7 +1,5 @@
 #include "ops/gemm/cuda/launch.h"
 
-#include "ops/gemm/shapes.h"
-
 namespace tw::cuda {
 namespace {
 

@@ -3,6 +3,7 @@
 
 #include "ops/cuda/batches.h"
 #include "ops/gemm/cuda/catalog.h"
+#include "ops/gemm/shapes.h"
 
 namespace tw::cuda {
 
@@ -13,12 +14,9 @@ struct Kernel {
 
 // C = activation(alpha * A @ B + beta * C + bias), on views of one rank and one batch. With
 // `scatter`, the result is added to rows of C, which has the sums' dtype, and beta is not used.
-struct Product {
-  View a, b, c;
-  std::optional<View> bias{};
+struct Product : gemm::Operands {
   int64_t m;                                              // N and K are B's sizes
   const std::byte *gather = nullptr, *scatter = nullptr;  // m of int32, from checked_indices()
-  double alpha = 1, beta = 0;
   tw_activation activation = TW_ACTIVATION_NONE;
 
   int64_t n() const { return columns_of(b); }

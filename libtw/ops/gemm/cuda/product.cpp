@@ -56,14 +56,8 @@ void transpose(Product &product) {
 Product arrange(gemm::Operands operands, const gemm::IndexViews &indices,
                 tw_activation activation) {
   const int64_t m = indices ? indices.product_rows(operands.a) : rows_of(operands.c);
-  Product product{.a = std::move(operands.a),
-                  .b = std::move(operands.b),
-                  .c = std::move(operands.c),
-                  .bias = std::move(operands.bias),
-                  .m = m,
-                  .alpha = operands.alpha,
-                  .beta = operands.beta,
-                  .activation = activation};
+  Product product{std::move(operands), m};
+  product.activation = activation;
   broadcast_batch(product.a, product.c);
   broadcast_batch(product.b, product.c);
   if (product.bias) broadcast_batch(*product.bias, product.c);

@@ -33,7 +33,7 @@ Difference compare_products(Trial &trial, tw_dtype dtype, const Twin &a, const T
                             const auto &launch) {
   const int64_t m = rows_of(a.host), n = columns_of(b.host);
   const Twin c = trial.make(dtype, {m, n});
-  Product product{.a = a.device, .b = b.device, .c = c.device, .m = m};
+  Product product{{a.device, b.device, c.device, std::nullopt}, m};
   std::optional<View> host_bias;
   if (dtype != TW_INT32) {
     const Twin bias = trial.make(dtype, {1, n}).map([&](View &view) {
