@@ -5,18 +5,22 @@ The result is PTX. The driver compiles that to machine code, for which it has a 
 
 import ctypes
 import hashlib
+import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from tw import _cache
 from tw._errors import Error, UnsupportedError, warn
+from tw._ffi import ffi, lib
+from tw._files import in_place_of
+from tw._native import call
 from tw_kernels.ir import AMPERE, Architecture
 
 _RELEASE = "13.0"
 _LIBRARY = "libnvrtc.so.13"
+_PATH_MAX = 4096
 # Without --no-cache, NVRTC would start the driver.
 _OPTIONS = (b"--std=c++17", b"--no-cache")
 
@@ -31,15 +35,23 @@ def compile_to_ptx(source: str, name: str, architecture: Architecture = AMPERE) 
     key = hashlib.sha256(repr((_RELEASE, options, source)).encode()).hexdigest()
     file_name = f"kernels/{name[:100]}-{key[:32]}.ptx"
     with suppress(OSError):
-        seal, _, ptx = (_cache.folder() / file_name).read_bytes().partition(b"\n")
+        seal, _, ptx = (_cache_folder() / file_name).read_bytes().partition(b"\n")
         if seal == _seal(key, ptx):
             return ptx
     ptx = _compile(source, name, options)
     try:
-        _cache.write(_cache.folder() / file_name, _seal(key, ptx) + b"\n" + ptx)
+        with in_place_of(_cache_folder() / file_name) as unfinished:
+            unfinished.write_bytes(_seal(key, ptx) + b"\n" + ptx)
     except OSError as error:
         warn(f"can't keep compiled kernels in the cache: {error}; set TW_CACHE_DIR")
     return ptx
+
+
+def _cache_folder() -> Path:
+    """Return libtw's cache folder, or raise OSError if the environment names none."""
+    path = ffi.new("char[]", _PATH_MAX)
+    call(lib.tw_cuda_cache_folder, path, _PATH_MAX)
+    return Path(os.fsdecode(ffi.string(path)))
 
 
 def _seal(key: str, ptx: bytes) -> bytes:

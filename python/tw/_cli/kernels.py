@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tw._errors import InvalidValueError
+from tw._files import in_place_of
 from tw._text import counted, print_table, printable
 
 if TYPE_CHECKING:
@@ -73,15 +74,14 @@ def _entries(patterns: list[str]) -> list[Entry]:
 
 
 def _write(path: Path, text: str) -> None:
-    from tw._cache import write
-
     if path.is_dir() or not path.parent.is_dir():
         problem = "it is a folder" if path.is_dir() else "its folder doesn't exist"
         raise InvalidValueError(f"{path} can't be written: {problem}")
     if path.exists() and not path.is_file():  # such as /dev/stdout, which can't be replaced
         path.write_text(text, encoding="utf-8")
     else:
-        write(path.resolve(), text.encode())
+        with in_place_of(path.resolve()) as unfinished:
+            unfinished.write_text(text, encoding="utf-8")
 
 
 def _list(args: argparse.Namespace) -> int:

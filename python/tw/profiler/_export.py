@@ -1,7 +1,6 @@
 """Write files whole or not at all, and tables as CSV."""
 
 import csv
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tw._errors import InvalidValueError
+from tw._files import in_place_of
 from tw._statuses import file_error
 from tw.profiler._tables import Row
 
@@ -20,15 +20,12 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 def replacing(path: Path) -> Iterator[TextIO]:
     if path.exists() and not path.is_file():
         raise InvalidValueError(f"{path}: it exists, and is not a plain file")
-    unfinished = path.with_name(f".{os.urandom(8).hex()}.part")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with unfinished.open("x", encoding="utf-8", errors="replace", newline="") as file:
-                yield file
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with (
+            in_place_of(path) as unfinished,
+            unfinished.open("x", encoding="utf-8", errors="replace", newline="") as file,
+        ):
+            yield file
     except OSError as error:
         raise file_error(error, path) from None
 
