@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -37,9 +38,9 @@ def check_readable(handle: Handle) -> None:
     call(lib.tw_tensor_data, pointer(handle), ffi.NULL)
 
 
-def share(cls: type[H], tensor: CData) -> H:
-    """Take a new reference to a ``tw_tensor *``."""
-    return _glue.adopt(cls, address(lib.tw_tensor_retain(tensor)))
+def new_handle(cls: type[H], function: Callable[..., int], *args: object) -> H:
+    """Call a function of libtw that makes a tensor."""
+    return _glue.adopt(cls, address(create("tw_tensor", function, *args)))
 
 
 def view(handle: Handle) -> CData:
@@ -88,7 +89,7 @@ def _reaches_torch_as_bits(dtype: DType, is_on_cpu: bool) -> bool:
 def wrap(cls: type[H], source: Any, *, may_copy: bool = True) -> H:
     """Share the memory of an array. One that no view can describe is copied, if that is allowed."""
     if isinstance(source, Handle):
-        return share(cls, pointer(source))
+        return _glue.adopt(cls, address(lib.tw_tensor_retain(pointer(source))))
     if is_numpy(source) and source.ndim == 0:  # the buffer of some scalars is only their bytes
         source = sys.modules["numpy"].asarray(source)
     if (wrapped := _glue.wrap_buffer(cls, source)) is not None:
@@ -123,10 +124,7 @@ def _from_cupy(cls: type[H], source: Any, stream: dict[str, int]) -> H:
     handle = _glue.from_capsule(cls, forward.__dlpack__(**stream))
     for dim, step in enumerate(steps):
         if step < 0:
-            turned = create(
-                "tw_tensor", lib.tw_tensor_slice, pointer(handle), dim, -1, -(2**63), -1
-            )
-            handle = _glue.adopt(cls, address(turned))
+            handle = new_handle(cls, lib.tw_tensor_slice, pointer(handle), dim, -1, -(2**63), -1)
     return handle
 
 

@@ -179,20 +179,17 @@ class Checkpoint(Mapping[str, Tensor]):
         return f"<tw.Checkpoint {self._name!r}: {state}>"
 
 
-def _giving_up(tensors: list[Tensor]) -> Iterator[Tensor]:
-    """Iterate without keeping the tensors already given, so that their memory can be freed."""
-    tensors.reverse()
-    return starmap(tensors.pop, repeat((), len(tensors)))
-
-
 class _Values(ValuesView[Tensor]):
     """A view of the values that fetches all the tensors in one call into libtw."""
 
     _mapping: Checkpoint
 
     def __iter__(self) -> Iterator[Tensor]:
+        """Iterate without keeping the tensors already given, so that their memory can be freed."""
         handle = self._mapping._handle
-        return _giving_up(_glue.tensors(address(handle), Tensor))
+        tensors = _glue.tensors(address(handle), Tensor)
+        tensors.reverse()
+        return starmap(tensors.pop, repeat((), len(tensors)))
 
 
 class _Items(ItemsView[str, Tensor]):
@@ -201,9 +198,7 @@ class _Items(ItemsView[str, Tensor]):
     _mapping: Checkpoint
 
     def __iter__(self) -> Iterator[tuple[str, Tensor]]:
-        handle = self._mapping._handle
-        at = address(handle)
-        return zip(_glue.names(at), _giving_up(_glue.tensors(at, Tensor)), strict=True)
+        return zip(self._mapping, self._mapping.values(), strict=True)
 
 
 class Limits(TypedDict, total=False):

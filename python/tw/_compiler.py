@@ -53,9 +53,7 @@ def _load(
     """Code never leaves a GPU, so a kernel that is defined again and again is loaded only once."""
     from tw._nvrtc import compile_to_ptx  # too slow to import with tw
 
-    described = ffi.new("tw_cuda_properties **")
-    call(lib.tw_cuda_describe, device, described)
-    chip = described[0]
+    chip = create("tw_cuda_properties", lib.tw_cuda_describe, device)
     if not architecture.runs_on(10 * chip.major + chip.minor):
         raise UnsupportedError(
             f"the kernel {name!r} needs {architecture}, which cuda:{device} can't run: its "

@@ -125,17 +125,7 @@ class Linear:
     then as for ``tw.matmul``.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_activation",
-        "_dtype",
-        "_gpu",
-        "_has_bias",
-        "_inputs",
-        "_outputs",
-        "_quantize",
-        "_ticket",
-    )
+    __slots__ = ("__weakref__", "_description", "_inputs", "_outputs", "_ticket")
 
     def __init__(
         self,
@@ -164,8 +154,11 @@ class Linear:
             self._ticket = Ticket(ffi.gc(layer, lib.tw_linear_free))
         self._outputs: int = weights.shape[0]
         self._inputs: int = weights.shape[1]
-        self._dtype, self._gpu = BY_CODE[weights.dtype], borrowed.device
-        self._has_bias, self._activation, self._quantize = bias is not None, activation, quantize
+        self._description = (
+            f"dtype={BY_CODE[weights.dtype]}, bias={bias is not None}, activation={activation!r}"
+            + ("" if quantize is None else f", quantize={quantize!r}")
+            + ("" if borrowed.device is None else f", device='cuda:{borrowed.device}'")
+        )
 
     @property
     def in_features(self) -> int:
@@ -200,13 +193,8 @@ class Linear:
         return self  # it never changes
 
     def __repr__(self) -> str:
-        quantize = "" if self._quantize is None else f", quantize={self._quantize!r}"
-        device = "" if self._gpu is None else f", device='cuda:{self._gpu}'"
-        return (
-            f"tw.Linear(in_features={self.in_features}, out_features={self.out_features}, "
-            f"dtype={self._dtype}, bias={self._has_bias}, activation={self._activation!r}"
-            f"{quantize}{device})"
-        )
+        sizes = f"in_features={self.in_features}, out_features={self.out_features}"
+        return f"tw.Linear({sizes}, {self._description})"
 
 
 def cpu_kernels() -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
@@ -17,7 +18,7 @@ from tw._errors import (
     OutOfRangeError,
 )
 from tw._ffi import ffi, lib
-from tw._native import address, create, integer
+from tw._native import integer
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -281,9 +282,7 @@ def from_dlpack(array: object) -> Tensor:
     return Tensor(array)
 
 
-def new_tensor(function: Callable[..., int], *args: object) -> Tensor:
-    """Call a function of libtw that makes a tensor."""
-    return _glue.adopt(Tensor, address(create("tw_tensor", function, *args)))
+new_tensor = partial(_arrays.new_handle, Tensor)
 
 
 def empty(dtype_code: int, shape: tuple[int, ...]) -> Tensor:

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from tw import _streams
 from tw._ffi import ffi, lib
-from tw._native import call, integer, strings
+from tw._native import call, create, integer, strings
 
 __all__ = ["Device", "devices", "kernels", "synchronize", "warm_up"]
 
@@ -45,9 +45,7 @@ def synchronize(device: int = 0, stream: object = None) -> None:
 
 
 def _describe(index: int) -> Device:
-    out = ffi.new("tw_cuda_properties **")
-    call(lib.tw_cuda_describe, index, out)
-    chip = out[0]
+    chip = create("tw_cuda_properties", lib.tw_cuda_describe, index)
     return Device(
         name=ffi.string(chip.name).decode(errors="replace"),
         capability=(chip.major, chip.minor),

@@ -152,9 +152,7 @@ def run(args: argparse.Namespace) -> int:
         ]
         print_table([("tensor", "elements", "largest", "at", "A", "B"), *rows], "<>><>>")
         print()
-    differing, total = (
-        len(unlike.keys() | differences.keys()),
-        counted(len(a.keys() | b.keys()), "tensor"),
-    )
+    differing = len(unlike.keys() | differences.keys())
+    total = counted(len(a.keys() | b.keys()), "tensor")
     print(f"different: {differing:,} of {total}" if differing else f"equal: {total}")
     return int(differing > 0)

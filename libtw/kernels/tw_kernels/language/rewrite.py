@@ -84,6 +84,10 @@ def _stored_names(body: list[ast.stmt]) -> list[str]:
     return [name.id for name in names if isinstance(name.ctx, ast.Store)]
 
 
+def _as_list(visited: Any) -> list[Any]:
+    return visited if isinstance(visited, list) else [visited]
+
+
 def summary_of(docstring: str | None) -> str:
     return " ".join((docstring or "").strip().split("\n\n")[0].split())
 
@@ -105,17 +109,13 @@ class _Rewriter(ast.NodeTransformer):
         return f"_tw_{next(self._numbers)}"
 
     def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
-        return [each for statement in statements for each in self._statements(statement)]
-
-    def _statements(self, statement: ast.stmt) -> list[ast.stmt]:
-        result = self.visit(statement)
-        return result if isinstance(result, list) else [result]
+        return [each for statement in statements for each in _as_list(self.visit(statement))]
 
     def visit(self, node: ast.AST) -> Any:
         if type(node) in _REFUSED:
             self._refuse(node, f"`{_REFUSED[type(node)]}`")
         result = super().visit(node)
-        for each in result if isinstance(result, list) else [result]:
+        for each in _as_list(result):
             if not hasattr(each, "lineno"):
                 ast.copy_location(each, node)
         return result

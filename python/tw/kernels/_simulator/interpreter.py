@@ -153,10 +153,8 @@ def _continuing(warp: Warp, condition: Lanes) -> bool:
 
 
 def _for(memory: Memory, loop: ir.For) -> Run:
-    bounds, body = (
-        [_expression(memory, each) for each in loop.operands],
-        compile_block(memory, loop.blocks[0]),
-    )
+    bounds = [_expression(memory, each) for each in loop.operands]
+    body = compile_block(memory, loop.blocks[0])
     down = isinstance(loop.operands[2], ir.Constant) and ir.constant_of(loop.operands[2]) < 0
     counter = loop.variable
     advance = numbers.function_for(ir.Operation(counter.type, "+", (), loop.site))

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tw._text import table_lines
 from tw_kernels import ir
 
 BANKS = 32
@@ -51,10 +52,7 @@ class Report(Counts):
         named = [(f"{Path(file).name}:{line}", each) for (file, line), each in self.lines.items()]
         rows = [["", "global", "transactions", "shared", "transactions", "conflicts"]]
         rows += [[name, *map(str, astuple(each))] for name, each in [*named, ("total", self)]]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return "\n".join(
-            "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows
-        )
+        return "\n".join(table_lines(rows, "<>>>>>"))
 
 
 def sectors(offsets: NDArray[np.int64]) -> int:
