@@ -1,7 +1,6 @@
 // What every C entry point shares: the handles, the guard against exceptions, and argument checks.
 #pragma once
 
-#include <algorithm>
 #include <cstring>
 #include <optional>
 #include <string_view>
@@ -34,6 +33,20 @@ template <class T>
 T &required(T *pointer, std::string_view name) {
   if (!pointer) fail(TW_ERR_ARGUMENT, "the argument `", name, "` is NULL");
   return *pointer;
+}
+
+inline const Checkpoint &unwrap(const tw_checkpoint *handle) {
+  return required(handle, "checkpoint").checkpoint;
+}
+
+// The guard for an entry point that returns something for the caller to free: stores `make()` in
+// `out`, which is checked first so that the result can't leak.
+template <class T, class Make>
+tw_status make_owned(T **out, tw_error *err, const Make &make) noexcept {
+  return guard(err, [&] {
+    T *&result = required(out, "out");
+    result = make();
+  });
 }
 
 // The guard for an entry point that returns a tensor: stores a handle to `make()` in `out`.

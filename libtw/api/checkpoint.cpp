@@ -9,10 +9,6 @@ using namespace tw::api;
 
 namespace {
 
-const Checkpoint &unwrap(const tw_checkpoint *handle) {
-  return required(handle, "checkpoint").checkpoint;
-}
-
 tw_open_options read_open_options(const tw_open_options *given) {
   const tw_open_options options = read_options(given);
   check_flags(options.flags,
@@ -73,12 +69,11 @@ tw_checkpoint *retrying_while_replaced(const char *path, const Open &open) {
 
 tw_status tw_checkpoint_open(const char *path, const tw_open_options *given, tw_checkpoint **out,
                              tw_error *err) {
-  return guard(err, [&] {
-    tw_checkpoint *&result = required(out, "out");
+  return make_owned(out, err, [&] {
     required(path, "path");
     const tw_open_options options = read_open_options(given);
     const auto read = [&](Document &document) { return read_path(path, document); };
-    result = retrying_while_replaced(path, [&] {
+    return retrying_while_replaced(path, [&] {
       return new tw_checkpoint{
           {options.name ? options.name : path, read, false, settings_of(options)}};
     });

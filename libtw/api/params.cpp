@@ -23,10 +23,7 @@ VisitParam visit_through(tw_visit_fn visit, void *context) {
 }  // namespace
 
 tw_status tw_params_new(tw_dtype dtype, tw_params **out, tw_error *err) {
-  return guard(err, [&] {
-    tw_params *&result = required(out, "out");
-    result = new tw_params{Params(dtype)};
-  });
+  return make_owned(out, err, [&] { return new tw_params{Params(dtype)}; });
 }
 
 void tw_params_free(tw_params *params) { delete params; }
@@ -36,8 +33,7 @@ tw_status tw_params_load(tw_params *params, const tw_checkpoint *checkpoint,
   return guard(err, [&] {
     const tw_load_options options = read_options(given);
     required(params, "params")
-        .params.load(required(checkpoint, "checkpoint").checkpoint,
-                     rename_through(options.map_name, options.context),
+        .params.load(unwrap(checkpoint), rename_through(options.map_name, options.context),
                      skip_through(options.skip, options.context));
     if (options.preprocess) {
       call_back("the pre-processing", [&](tw_error *inner) {
@@ -54,8 +50,7 @@ tw_status tw_params_select(const tw_checkpoint *checkpoint, tw_dtype dtype,
     if (options.preprocess) {
       fail(TW_ERR_ARGUMENT, "there is no provider to pre-process; leave `preprocess` NULL");
     }
-    select_params(required(checkpoint, "checkpoint").checkpoint, dtype,
-                  rename_through(options.map_name, options.context),
+    select_params(unwrap(checkpoint), dtype, rename_through(options.map_name, options.context),
                   skip_through(options.skip, options.context),
                   visit_through(visit, options.context));
   });

@@ -109,7 +109,7 @@ int32_t tw_name_matches(tw_str name, tw_str pattern) {
 tw_status tw_convert(const tw_checkpoint *checkpoint, const char *path,
                      const tw_convert_options *given, tw_report **out, tw_error *err) {
   return guard(err, [&] {
-    const Checkpoint &input = required(checkpoint, "checkpoint").checkpoint;
+    const Checkpoint &input = unwrap(checkpoint);
     required(path, "path");
     const tw_convert_options options = read_options(given);
     Report report = convert(input, path, convert_settings(options));

@@ -68,11 +68,7 @@ tw_status tw_tensor_read(const tw_tensor *tensor, const tw_view *destination, tw
 
 tw_status tw_tensor_convert(const tw_tensor *tensor, tw_dtype dtype, tw_tensor **out,
                             tw_error *err) {
-  return make_tensor(out, err, [&] {
-    unwrap(tensor).load();
-    check_dtype(dtype);
-    return unwrap(tensor).converted(dtype);
-  });
+  return make_tensor(out, err, [&] { return unwrap(tensor).converted(dtype); });
 }
 
 tw_status tw_tensor_slice(const tw_tensor *tensor, int32_t dim, int64_t start, int64_t stop,
@@ -102,18 +98,12 @@ tw_status tw_tensor_expand(const tw_tensor *tensor, int32_t ndim, const int64_t 
 
 tw_status tw_tensor_to_dlpack(const tw_tensor *tensor, DLManagedTensorVersioned **out,
                               tw_error *err) {
-  return guard(err, [&] {
-    auto *&result = required(out, "out");
-    result = to_dlpack(unwrap(tensor));
-  });
+  return make_owned(out, err, [&] { return to_dlpack(unwrap(tensor)); });
 }
 
 tw_status tw_tensor_to_dlpack_unversioned(const tw_tensor *tensor, DLManagedTensor **out,
                                           tw_error *err) {
-  return guard(err, [&] {
-    auto *&result = required(out, "out");
-    result = to_dlpack_unversioned(unwrap(tensor));
-  });
+  return make_owned(out, err, [&] { return to_dlpack_unversioned(unwrap(tensor)); });
 }
 
 tw_status tw_tensor_from_dlpack(DLManagedTensorVersioned *managed, tw_tensor **out, tw_error *err) {

@@ -19,13 +19,12 @@ namespace {
 template <class Result>
 tw_status read_value(const tw_checkpoint *checkpoint, const tw_tree_options *given, Result **out,
                      tw_error *err) {
-  return guard(err, [&] {
-    Result *&result = required(out, "out");
+  return make_owned(out, err, [&] {
     const tw_tree_options options = read_options(given);
     check_flags(options.flags,
                 TW_TREE_LAZY | TW_TREE_PARTS | TW_TREE_ATTRIBUTES | TW_TREE_WRAPPERS);
-    result = new Result{{required(checkpoint, "checkpoint").checkpoint, options.flags,
-                         skip_through(options.skip, options.context)}};
+    return new Result{
+        {unwrap(checkpoint), options.flags, skip_through(options.skip, options.context)}};
   });
 }
 
@@ -61,6 +60,6 @@ tw_status tw_checkpoint_check_expansion(const tw_checkpoint *checkpoint, tw_dtyp
                                         tw_error *err) {
   return guard(err, [&] {
     if (dtype != TW_DTYPE_UNKNOWN) check_dtype(dtype);
-    required(checkpoint, "checkpoint").checkpoint.check_expansion(dtype);
+    unwrap(checkpoint).check_expansion(dtype);
   });
 }

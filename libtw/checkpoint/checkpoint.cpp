@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include <map>
+#include <mutex>
 #include <tuple>
 
 #include "checkpoint/document/key_text.h"
@@ -20,7 +21,7 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
                        bool read_only, const OpenSettings &settings)
     : document_(settings), read_only_(read_only) {
   labels_->file = file_label(name);
-  const auto open = [&] {
+  with_label([&] {
     // A loss inside an embedded checkpoint doesn't count, since the bytes that hold it are kept
     // whole.
     bool format_has_loss = false;
@@ -39,8 +40,7 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
       fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", document_.first_loss()->text);
     for (const Value global : document_.heap.globals())
       globals_.insert(qualified_name(global.global()));
-  };
-  with_context([&] { return labels_->file; }, open);
+  });
 }
 
 void Checkpoint::index_tensors() {
@@ -136,20 +136,18 @@ void Checkpoint::check_expansion(tw_dtype dtype) const {
   Expansion expansion(document_.limits);
   for (size_t i = 0; i < count(); ++i)
     expansion.add(leaf(i), dtype == TW_DTYPE_UNKNOWN ? leaf(i).layout.dtype : dtype);
-  with_context([&] { return name(); }, [&] { expansion.check(); });
+  with_label([&] { expansion.check(); });
 }
 
 size_t Checkpoint::verify() const {
   size_t checked = 0;
-  for (const auto &verifier : document_.verifiers)
-    checked += with_context([&] { return name(); }, verifier);
+  for (const auto &verifier : document_.verifiers) checked += with_label(verifier);
   return checked;
 }
 
 std::span<const tw_scalar> Checkpoint::metadata() const {
   const std::lock_guard lock(mutex_);
-  if (!metadata_)
-    metadata_ = with_context([&] { return name(); }, [&] { return gather_metadata(); });
+  if (!metadata_) metadata_ = with_label([&] { return gather_metadata(); });
   return metadata_->scalars;
 }
 

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <span>
 
@@ -24,6 +23,11 @@ class Checkpoint {
 
   const Document &document() const { return document_; }
   const std::string &name() const { return labels_->file; }
+  // Returns `body()`. If `body` throws, the error's message gets name() as a prefix.
+  template <class Body>
+  decltype(auto) with_label(const Body &body) const {
+    return with_context([&] { return name(); }, body);
+  }
   const char *format() const { return document_.format; }
   std::span<const Warning> warnings() const { return document_.warnings; }
 

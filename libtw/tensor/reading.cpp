@@ -89,6 +89,7 @@ void Tensor::read_into(const View &destination) const {
 
 Tensor Tensor::converted(tw_dtype dtype) const {
   load();
+  check_dtype(dtype);
   const Tensor result = with_label([&] {
     check_convertible(layout_.dtype, dtype);
     return empty(dtype, layout_.shape);

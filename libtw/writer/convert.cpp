@@ -5,7 +5,6 @@
 
 #include "checkpoint/rules/safe_globals.h"
 #include "checkpoint/walk/tree.h"
-#include "core/os/os.h"
 #include "core/text.h"
 #include "writer/flat_losses.h"
 #include "writer/input_guard.h"

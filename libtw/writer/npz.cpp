@@ -15,7 +15,7 @@ std::string npy_header(tw_dtype dtype, const Dims &shape) {
   std::string text = concat("{'descr': '", info(dtype).size == 1 ? "|" : "<", numpy_code(dtype),
                             "', 'fortran_order': False, 'shape': ", shape, ", }");
   text.resize(round_up(std::ssize(text) + 11, 64) - 11, ' ');
-  append_number(start, static_cast<uint16_t>(text.size() + 1));
+  append_numbers(start, static_cast<uint16_t>(text.size() + 1));
   return concat(start, text, "\n");
 }
 

@@ -1,8 +1,6 @@
 #include "writer/numpy_lists.h"
 
-#include <cstring>
-
-#include "core/text.h"
+#include "checkpoint/tensors/numpy_types.h"
 
 namespace tw {
 
@@ -83,16 +81,11 @@ const tw_value *NumpyLists::element(const Array &array, int64_t position) {
   if (array.type == 'O') return array.data->items[position];
   const std::string_view bytes =
       text_of(*array.data).substr(position * array.item_size, array.item_size);
-  std::string text(array.type == 'S' ? bytes : "");
-  for (size_t at = 0; array.type == 'U' && at + 4 <= bytes.size(); at += 4) {
-    uint32_t code;
-    std::memcpy(&code, bytes.data() + at, sizeof code);
-    if (array.big_endian) code = __builtin_bswap32(code);
-    if (code > 0x10FFFF) return nullptr;
-    append_utf8(text, code);
-  }
-  text.erase(text.find_last_not_of('\0') + 1);
-  return &arena_.text(std::move(text), array.type == 'S' ? TW_VALUE_BYTES : TW_VALUE_STRING);
+  if (array.type == 'S')
+    return &arena_.text(std::string(bytes.substr(0, bytes.find_last_not_of('\0') + 1)),
+                        TW_VALUE_BYTES);
+  std::optional<std::string> text = numpy_text(bytes, array.big_endian);
+  return text ? &arena_.text(std::move(*text)) : nullptr;
 }
 
 }  // namespace tw

@@ -12,10 +12,10 @@
 
 namespace tw {
 
-// Little-endian.
-template <std::integral T>
-void append_number(std::string &out, T number) {
-  out.append(reinterpret_cast<const char *>(&number), sizeof number);
+// Appends each number in little-endian order, in as many bytes as its type has.
+template <std::integral... T>
+void append_numbers(std::string &out, T... numbers) {
+  (out.append(reinterpret_cast<const char *>(&numbers), sizeof numbers), ...);
 }
 
 // Adds the sizes of tensors, and throws if no file could hold the sum.

@@ -9,11 +9,11 @@ namespace tw {
 
 void Pickler::integer(int64_t value) {
   if (value >= 0 && value <= UINT8_MAX) {
-    append_number(out_ += 'K', static_cast<uint8_t>(value));
+    append_numbers(out_ += 'K', static_cast<uint8_t>(value));
   } else if (value >= INT32_MIN && value <= INT32_MAX) {
-    append_number(out_ += 'J', static_cast<int32_t>(value));
+    append_numbers(out_ += 'J', static_cast<int32_t>(value));
   } else {
-    append_number(out_ += "\x8a\x08", value);
+    append_numbers(out_ += "\x8a\x08", value);
   }
 }
 
@@ -44,14 +44,14 @@ void Pickler::integer(std::string_view decimal) {
 }
 
 void Pickler::real(double value) {
-  append_number(out_ += 'G', __builtin_bswap64(std::bit_cast<uint64_t>(value)));
+  append_numbers(out_ += 'G', __builtin_bswap64(std::bit_cast<uint64_t>(value)));
 }
 
 void Pickler::string(std::string_view utf8) {
   if (!is_utf8(utf8, true)) fail(TW_ERR_ARGUMENT, "the string ", quote(utf8), " is not UTF-8");
   if (utf8.size() > UINT32_MAX)
     fail(TW_ERR_UNSUPPORTED, "a .pt can't hold a string of 4 GiB; save it as a tensor");
-  append_number(out_ += 'X', static_cast<uint32_t>(utf8.size()));
+  append_numbers(out_ += 'X', static_cast<uint32_t>(utf8.size()));
   out_ += utf8;
 }
 
@@ -79,13 +79,13 @@ void Pickler::global(std::string_view name) {
 }
 
 uint32_t Pickler::remember() {
-  append_number(out_ += 'r', remembered_);
+  append_numbers(out_ += 'r', remembered_);
   return remembered_++;
 }
 
 void Pickler::recall(uint32_t index) {
-  if (index <= UINT8_MAX) return append_number(out_ += 'h', static_cast<uint8_t>(index));
-  append_number(out_ += 'j', index);
+  if (index <= UINT8_MAX) return append_numbers(out_ += 'h', static_cast<uint8_t>(index));
+  append_numbers(out_ += 'j', index);
 }
 
 }  // namespace tw

@@ -130,8 +130,8 @@ class Simplifier {
         return &arena_.container(hashable ? TW_VALUE_SET : TW_VALUE_LIST, members(items_of(value)));
       }
       case TW_VALUE_TUPLE: return &arena_.container(TW_VALUE_TUPLE, members(items_of(value)));
-      case TW_VALUE_LIST: return list(value, items_of(value));
-      case TW_VALUE_DICT: return dict(value, items_of(value));
+      case TW_VALUE_LIST:
+      case TW_VALUE_DICT: return container(value.kind, value, items_of(value));
       case TW_VALUE_OBJECT: return is_safe_object(value) ? safe_object(value) : content_of(value);
       default: return &value;
     }
@@ -172,19 +172,13 @@ class Simplifier {
     return made;
   }
 
-  // list() and dict() register their result for `original` before converting the items, which may
-  // refer back to `original`.
-  const tw_value *list(const tw_value &original, std::span<const tw_value *const> items) {
-    tw_value &made = arena_.make(TW_VALUE_LIST);
+  // Makes a list or a dict. The result is registered for `original` before the items are converted,
+  // since they may refer back to `original`.
+  const tw_value *container(int32_t kind, const tw_value &original,
+                            std::span<const tw_value *const> items) {
+    tw_value &made = arena_.make(kind);
     known_[&original] = &made;
-    arena_.set_items(made, members(items));
-    return &made;
-  }
-
-  const tw_value *dict(const tw_value &original, std::span<const tw_value *const> items) {
-    tw_value &made = arena_.make(TW_VALUE_DICT);
-    known_[&original] = &made;
-    arena_.set_items(made, entries(items));
+    arena_.set_items(made, kind == TW_VALUE_DICT ? entries(items) : members(items));
     return &made;
   }
 
@@ -221,9 +215,9 @@ class Simplifier {
     note_replaced(type.empty() ? "an object of no class" : type);
     const auto parts = items_of(object);
     if (parts[TW_OBJECT_ASSIGNED]->kind == TW_VALUE_DICT || type == "collections.defaultdict")
-      return dict(object, items_of(*parts[TW_OBJECT_ASSIGNED]));
+      return container(TW_VALUE_DICT, object, items_of(*parts[TW_OBJECT_ASSIGNED]));
     if (parts[TW_OBJECT_APPENDED]->kind == TW_VALUE_LIST)
-      return list(object, items_of(*parts[TW_OBJECT_APPENDED]));
+      return container(TW_VALUE_LIST, object, items_of(*parts[TW_OBJECT_APPENDED]));
 
     const tw_value &args = *parts[TW_OBJECT_ARGS], &kwargs = *parts[TW_OBJECT_KWARGS],
                    &state = *parts[TW_OBJECT_STATE];
@@ -251,7 +245,7 @@ class Simplifier {
     // Many objects could share one large state, and each gets a copy of its entries.
     if ((copied_fields_ += fields.size()) > kMaxCopiedFields)
       fail(TW_ERR_LIMIT, "its objects have too many attributes in all; convert to safetensors");
-    return dict(object, fields);
+    return container(TW_VALUE_DICT, object, fields);
   }
 
   // An object's state is its __dict__ or the pair (__dict__, slots), unless its class defines

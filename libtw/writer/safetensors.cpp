@@ -67,7 +67,7 @@ void write_safetensors(const tw_value &value, const tw_value *metadata, Output &
   header.resize(round_up(std::ssize(header), 8), ' ');
   if (header.size() > kMaxHeaderBytes)
     fail(TW_ERR_UNSUPPORTED, "safetensors can't hold a header of over 100 MB; shard the tensors");
-  append_number(size, uint64_t{header.size()});
+  append_numbers(size, uint64_t{header.size()});
   output.write(size);
   output.write(header);
   for (const size_t i : order) output.write(tensors[i]);

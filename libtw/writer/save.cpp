@@ -1,7 +1,5 @@
 #include "writer/save.h"
 
-#include <algorithm>
-
 #include "core/text.h"
 #include "writer/formats.h"
 #include "writer/plain_value.h"

@@ -23,7 +23,7 @@ std::pair<std::string_view, std::string_view> split_extension(std::string_view n
 }
 
 bool has_only_keys(Value dict, std::initializer_list<std::string_view> keys) {
-  const Values entries = mapping_of(dict).value_or(Values());
+  const Values entries = entries_in(dict);
   for (size_t i = 0; i < entries.size(); i += 2) {
     if (std::ranges::count(keys, entries[i].text()) == 0) return false;
   }

@@ -24,11 +24,10 @@ T capped(uint64_t number) {
 std::string zip64_field(std::initializer_list<int64_t> numbers) {
   std::string body, field;
   for (const int64_t number : numbers) {
-    if (number >= kSeeZip64) append_number(body, number);
+    if (number >= kSeeZip64) append_numbers(body, number);
   }
   if (body.empty()) return field;
-  append_number(field, kZip64Field);
-  append_number(field, static_cast<uint16_t>(body.size()));
+  append_numbers(field, kZip64Field, static_cast<uint16_t>(body.size()));
   return field + body;
 }
 
@@ -36,12 +35,9 @@ std::string zip64_field(std::initializer_list<int64_t> numbers) {
 std::string common_fields(uint32_t crc, int64_t size, std::string_view name,
                           std::string_view extra) {
   std::string out;
-  for (const uint16_t field : {kVersion, kUtf8Name, kStored, uint16_t{0}, kFirstDate})
-    append_number(out, field);
-  for (const uint32_t field : {crc, capped<uint32_t>(size), capped<uint32_t>(size)})
-    append_number(out, field);
-  for (const size_t field : {name.size(), extra.size()})
-    append_number(out, static_cast<uint16_t>(field));
+  append_numbers(out, kVersion, kUtf8Name, kStored, uint16_t{0}, kFirstDate, crc,
+                 capped<uint32_t>(size), capped<uint32_t>(size), static_cast<uint16_t>(name.size()),
+                 static_cast<uint16_t>(extra.size()));
   return out;
 }
 
@@ -57,8 +53,7 @@ void ZipWriter::add(std::string_view name, std::string_view text, const Outgoing
   const auto unpadded =
       static_cast<int64_t>(start + kLocalHeaderSize + name.size() + extra.size() + 4);
   const auto padding = static_cast<uint16_t>(round_up(unpadded, kAlignment) - unpadded);
-  append_number(extra, kPaddingField);
-  append_number(extra, padding);
+  append_numbers(extra, kPaddingField, padding);
   extra.append(padding, '\0');
   output_.write(concat(kLocalHeader, common_fields(0, size, name, extra), name, extra));
 
@@ -69,10 +64,10 @@ void ZipWriter::add(std::string_view name, std::string_view text, const Outgoing
 
   extra = zip64_field({size, size, start});
   directory_ += kDirectoryEntry;
-  append_number(directory_, kVersion);
+  append_numbers(directory_, kVersion);
   directory_ += common_fields(crc, size, name, extra);
   directory_.append(10, '\0');  // no comment, disk or attributes
-  append_number(directory_, capped<uint32_t>(start));
+  append_numbers(directory_, capped<uint32_t>(start));
   directory_.append(name).append(extra);
   ++count_;
 }
@@ -83,20 +78,14 @@ void ZipWriter::finish() {
   std::string end;
   if (count_ >= UINT16_MAX || start + size >= kSeeZip64) {
     end += kEnd64;
-    append_number(end, uint64_t{kEnd64Size - 12});
-    for (const uint16_t version : {kVersion, kVersion}) append_number(end, version);
-    for (const uint64_t field : {uint64_t{0}, count_, count_, size, start})
-      append_number(end, field);
+    append_numbers(end, uint64_t{kEnd64Size - 12}, kVersion, kVersion, uint64_t{0}, count_, count_,
+                   size, start);
     end += kEnd64Locator;
-    append_number(end, uint32_t{0});
-    append_number(end, start + size);
-    append_number(end, uint32_t{1});
+    append_numbers(end, uint32_t{0}, start + size, uint32_t{1});
   }
   end += kEnd;
-  append_number(end, uint32_t{0});
-  for (const uint64_t count : {count_, count_}) append_number(end, capped<uint16_t>(count));
-  for (const uint64_t field : {size, start}) append_number(end, capped<uint32_t>(field));
-  append_number(end, uint16_t{0});
+  append_numbers(end, uint32_t{0}, capped<uint16_t>(count_), capped<uint16_t>(count_),
+                 capped<uint32_t>(size), capped<uint32_t>(start), uint16_t{0});
   output_.write(end);
 }
 

@@ -36,13 +36,28 @@ class Archive {
   Source tail_;
 };
 
+// An archive whose members are all open: a tar or a folder.
+class PlainArchive : public Archive {
+ public:
+  // A member replaces an earlier one of the same name.
+  void add(std::string_view name, Source content) {
+    const auto [index, added] = names_.insert(name);
+    (added ? members_.emplace_back() : members_[index]) = std::move(content);
+  }
+  int64_t size(size_t member) const override { return members_[member].size(); }
+  Source open(size_t member) const override { return members_[member]; }
+
+ private:
+  std::vector<Source> members_;
+};
+
 // open_zip() registers the zip's checksums and the sizes of its deflated records with the document.
 std::shared_ptr<Archive> open_zip(const Source &file, Document &document);
-std::shared_ptr<Archive> open_tar(const Source &file);
+PlainArchive open_tar(const Source &file);
 
 // Opens an unzipped checkpoint. The members are the files in `folder` and in its subfolders of
 // storages.
-std::shared_ptr<Archive> open_unzipped(const std::string &folder, Document &document);
+PlainArchive open_unzipped(const std::string &folder, Document &document);
 
 bool is_zip(std::string_view start);
 bool is_tar(std::string_view start);

@@ -117,10 +117,9 @@ Bytes decompress(const Source &given, Document &document) {
   // The inflated size has to be guessed. gzip's trailer has it, but only modulo 4 GiB and only for
   // the last member. zlib stores no size, but weights seldom shrink to half. If the guess is too
   // small, the first pass only counts the bytes, so that a decompression bomb costs no memory.
-  const int64_t stated =
-      gzip && file.size() >= 4
-          ? Cursor(file.from(file.size() - 4).peek(4).chars(), "").read<uint32_t>()
-          : 2 * file.size();
+  const int64_t stated = gzip && file.size() >= 4
+                             ? little_endian<uint32_t>(file.from(file.size() - 4).peek(4).chars())
+                             : 2 * file.size();
   const bool plausible =
       stated <= document.inflation_room() && could_inflate_to(file.size(), stated);
   Bytes content = allocate(std::max(plausible ? stated + 1 : 0, kScratchBytes));

@@ -36,7 +36,7 @@ std::optional<Directory> directory_from(const Source &file, std::string_view tai
   uint64_t records_start = at, gap = 0;
   if (at >= kLocatorSize &&
       before.substr(before.size() - kLocatorSize).starts_with(kEnd64Locator)) {
-    const auto start = Cursor(before.substr(before.size() - 12), "").read<uint64_t>();
+    const auto start = little_endian<uint64_t>(before.substr(before.size() - 12));
     if (start > at || at - start < kEnd64Size + kLocatorSize) return std::nullopt;
     const Bytes record = file.from(static_cast<int64_t>(start)).peek(kEnd64Size);
     if (!record.chars().starts_with(kEnd64)) return std::nullopt;

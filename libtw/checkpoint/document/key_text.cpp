@@ -3,7 +3,6 @@
 #include <charconv>
 #include <cmath>
 
-#include "checkpoint/document/values.h"
 #include "checkpoint/input/cursor.h"
 #include "checkpoint/pickle/literals.h"
 #include "core/text.h"

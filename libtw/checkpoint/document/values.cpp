@@ -10,7 +10,7 @@ using Role = pickle::Object::Role;
 Value search(Value value, std::string_view key, size_t max_keys) {
   value = meaning(value);
   if (value.is(Kind::Object) && value.object().role != Role::Mapping) value = value.object().state;
-  const Values entries = mapping_of(value).value_or(Values());
+  const Values entries = entries_in(value);
   for (size_t i = 0; i < std::min(entries.size() / 2, max_keys); ++i) {
     if (entries[2 * i].is_text(key)) return meaning(entries[2 * i + 1]);
   }
@@ -31,6 +31,16 @@ std::optional<Values> mapping_of(Value value) {
   if (value.is(Kind::Dict)) return value.node().items.values();
   if (!value.is(Kind::Object) || value.object().role != Role::Mapping) return std::nullopt;
   return value.object().entries.values();
+}
+
+Value item_of(Value sequence, size_t index) {
+  const Values items = items_in(sequence);
+  return index < items.size() ? meaning(items[index]) : Value();
+}
+
+pickle::Global callable_of(Value record) {
+  const Value callable = record.is(Kind::Object) ? meaning(record.object().callable) : Value();
+  return callable.is(Kind::Global) ? callable.global() : pickle::Global();
 }
 
 Value lookup(Value value, std::string_view key) { return search(value, key, 128); }

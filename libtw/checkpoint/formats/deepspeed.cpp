@@ -37,7 +37,7 @@ std::map<std::string_view, Dims> parameter_shapes(Value root, Budget &budget) {
   for (const char *key : {"param_shapes", "frozen_param_shapes"}) {
     const Value groups = lookup_in_root(root, key);
     for (const Value group : sequence_of(groups).value_or(Values(&groups, 1))) {
-      const Values entries = mapping_of(group).value_or(Values());
+      const Values entries = entries_in(group);
       for (size_t i = 0; i < entries.size(); i += 2) {
         const std::optional<Dims> shape = dims_of(entries[i + 1]);
         budget.spend(sizeof(Dims) + (entries[i].is_text() ? entries[i].text().size() : 0));

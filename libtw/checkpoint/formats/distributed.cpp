@@ -97,13 +97,12 @@ class ChunkFiles {
       if (length.integer() > file.source.size() - offset.integer())
         fail_truncated("it ends inside a chunk");
       file.described_size = std::max(file.described_size, offset.integer() + length.integer());
-      if (!sequence_of(lookup(place, "transform_descriptors")).value_or(Values()).empty())
-        return Value();
+      if (!items_in(lookup(place, "transform_descriptors")).empty()) return Value();
       if (has_safetensors_at(file, offset.integer())) return tensor_in(file, name, offsets);
       document_.inflate(length.integer());  // many chunks could name the same bytes
       return read_bytes(file.source.slice(offset.integer(), length.integer()), document_).root;
     };
-    return with_context([&] { return quote(path.text()); }, read);
+    return within_file(path.text(), read);
   }
 
   bool end_with_their_chunks() const {
@@ -150,9 +149,7 @@ class ChunkFiles {
 tw_dtype dtype_in(Value description) {
   // The pickled state of `properties` is a tuple that starts with the dtype.
   const Value properties = lookup(description, "properties");
-  const Values fields = properties.is(Kind::Object)
-                            ? sequence_of(properties.object().state).value_or(Values())
-                            : Values();
+  const Values fields = items_in(state_of(properties));
   const Value type = fields.empty() ? lookup(properties, "dtype") : fields[0];
   return type.is(Kind::Global) ? dtype_named(type.global().name) : TW_DTYPE_UNKNOWN;
 }
@@ -237,10 +234,9 @@ class Reader {
       if (!name.is_text()) fail_damaged("a name in its metadata is not a string");
       if (names.insert(name.text()).second) entries.push_back({name, (*described)[i + 1]});
     }
-    const Values paths = mapping_of(lookup(metadata, "planner_data")).value_or(Values());
+    const Values paths = entries_in(lookup(metadata, "planner_data"));
     for (size_t i = 0; i < paths.size(); i += 2) {
-      if (paths[i].is_text())
-        paths_[paths[i].text()] = sequence_of(paths[i + 1]).value_or(Values());
+      if (paths[i].is_text()) paths_[paths[i].text()] = items_in(paths[i + 1]);
     }
     for (size_t i = 0; i < places->size(); i += 2) {
       const Value name = lookup((*places)[i], "fqn"), place = (*places)[i + 1];
@@ -268,13 +264,11 @@ class Reader {
   Leaf tensor_of(const Entry &entry, const Dims &shape) {
     Pieces pieces{dtype_in(entry.description), shape};
     std::set<std::string> boxes;
-    for (const Value box : sequence_of(lookup(entry.description, "chunks")).value_or(Values())) {
-      const std::string &text =
-          *boxes
-               .insert(concat(dims_of(lookup(box, "offsets")).value_or(Dims()),
-                              dims_of(lookup(box, "sizes")).value_or(Dims())))
-               .first;
+    for (const Value box : items_in(lookup(entry.description, "chunks"))) {
+      std::string text = concat(dims_of(lookup(box, "offsets")).value_or(Dims()),
+                                dims_of(lookup(box, "sizes")).value_or(Dims()));
       document_.heap.budget().spend(kBoxBytes + std::ssize(text));
+      boxes.insert(std::move(text));
     }
     for (const auto &[offsets, content] : entry.chunks) {
       if (!content.present()) {
@@ -287,8 +281,8 @@ class Reader {
         return Leaf::unreadable(pieces.dtype, shape, leaf->problem);
       if (!leaf || (pieces.dtype != TW_DTYPE_UNKNOWN && leaf->layout.dtype != pieces.dtype) ||
           !boxes.contains(concat(offsets, leaf->layout.shape))) {
-        fail_two_saves(
-            concat("a chunk of ", quote(entry.name.text()), " is not what the metadata describes"));
+        fail_two_saves("a chunk of ", quote(entry.name.text()),
+                       " is not what the metadata describes");
       }
       pieces.dtype = leaf->layout.dtype;
       pieces.found.push_back({offsets, *leaf});
@@ -355,8 +349,8 @@ Names current_metadata(const Folder &folder, const Limits &limits) {
              by_own = chunks_if_current(folder, own, limits);
   if (by_shared && (!by_own || by_own == by_shared)) return shared;
   if (by_own && !by_shared) return own;
-  fail_two_saves(concat("its chunks fit ", by_own ? "both" : "neither", " its .metadata ",
-                        by_own ? "and " : "nor ", quote(own[0])));
+  fail_two_saves("its chunks fit ", by_own ? "both" : "neither", " its .metadata ",
+                 by_own ? "and " : "nor ", quote(own[0]));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "checkpoint/containers/archive.h"
+#include "checkpoint/containers/zip_format.h"
 #include "checkpoint/document/json.h"
 #include "checkpoint/document/name_table.h"
 #include "checkpoint/document/values.h"
@@ -22,20 +23,19 @@ constexpr std::string_view kPlaces = "DCP_SHARDING_INFO", kRankPrefix = "shard-"
 // data follows them.
 bool skip_values(Source &file, std::vector<Source> &values) {
   constexpr int64_t kMostValueBytes = 16 << 20;
-  constexpr std::string_view kZipEnd = "PK\5\6";
-  constexpr size_t kZipEndBytes = 22;  // torch writes no comment after a zip's end record
   const Bytes start = file.peek(kSniffedBytes);
   if (is_safetensors(start.chars())) return true;
   if (!is_zip(start.chars())) return false;
 
   const Bytes front = file.peek(kMostValueBytes);
   for (std::string_view rest = front.chars(); !is_safetensors(rest.substr(0, kSniffedBytes));) {
-    const size_t end = is_zip(rest) ? rest.find(kZipEnd) : rest.npos;
-    if (end == rest.npos || rest.size() - end < kZipEndBytes) return false;
-    const auto size = static_cast<int64_t>(end + kZipEndBytes);
+    const size_t end = is_zip(rest) ? rest.find(zip::kEnd) : rest.npos;
+    if (end == rest.npos || rest.size() - end < zip::kEndSize) return false;
+    // torch writes no comment after a zip's end record.
+    const auto size = static_cast<int64_t>(end + zip::kEndSize);
     values.push_back(file.slice(0, size));
     file = file.from(size);
-    rest.remove_prefix(end + kZipEndBytes);
+    rest.remove_prefix(end + zip::kEndSize);
   }
   return true;
 }
@@ -46,8 +46,8 @@ std::vector<Dims> offsets_of(const SafetensorsFile &file, Document &document) {
     if (file.notes[i].is_text(kPlaces)) note = file.notes[i + 1];
   }
   if (!note.is_text()) return {};
-  const Values places = mapping_of(decode_json(note.text(), "its DCP_SHARDING_INFO", document.heap))
-                            .value_or(Values());
+  const Values places =
+      entries_in(decode_json(note.text(), "its DCP_SHARDING_INFO", document.heap));
   std::map<std::string_view, Value> by_name;
   for (size_t i = 0; i < places.size(); i += 2) by_name[places[i].text()] = places[i + 1];
 
@@ -87,7 +87,7 @@ void check_names(const Names &names, Document &document) {
   std::map<int64_t, std::set<int64_t>> parts;  // by rank
   for (const std::string &name : names) {
     const ShardName part = *shard_name(name);
-    if (part.count != count) fail_two_saves(concat(quote(names[0]), " and ", quote(name)));
+    if (part.count != count) fail_two_saves(quote(names[0]), " and ", quote(name));
     parts[number_at(name, kRankPrefix.size())->number].insert(part.number);
   }
   std::vector<int64_t> ranks;
@@ -108,7 +108,7 @@ void check_names(const Names &names, Document &document) {
 void add_piece(Pieces &pieces, Piece piece, std::string_view name) {
   const View &layout = piece.leaf.layout;
   if (layout.dtype != pieces.dtype || layout.ndim() != pieces.shape.size())
-    fail_two_saves(concat("the ranks differ in the shape or dtype of ", quote(name)));
+    fail_two_saves("the ranks differ in the shape or dtype of ", quote(name));
   for (int dim = 0; dim < layout.ndim(); ++dim) {
     const Checked end = Checked(piece.offsets[dim]) + layout.shape[dim];
     if (!end.ok()) fail_damaged("the place of ", quote(name), " is too large for 64 bits");
@@ -166,8 +166,7 @@ Value read_distributed_safetensors(const Folder &folder, Document &document) {
   std::vector<Pieces> tensors;
   for (const std::string &name : files) {
     const Source source = open_indexed_file(folder.path, name, document);
-    const auto file = with_context([&] { return quote(name); },
-                                   [&] { return parse_placed_safetensors(source, document); });
+    const auto file = within_file(name, [&] { return parse_placed_safetensors(source, document); });
     if (!file) fail_damaged(quote(name), " is not safetensors");
     const Values entries = *mapping_of(file->tensors);
     if (file->offsets.size() != entries.size() / 2)
@@ -188,11 +187,10 @@ Value read_distributed_safetensors(const Folder &folder, Document &document) {
     // A stale rank's file may also hold tensors that no other rank has, and that can't be checked
     // against anything. So any overlap between ranks is an error.
     if (assembly.stray_rank) {
-      fail_two_saves(concat("shard ", *assembly.stray_rank + 1, " has a slice of ", quote(names[i]),
-                            " that overlaps those of other ranks"));
+      fail_two_saves("shard ", *assembly.stray_rank + 1, " has a slice of ", quote(names[i]),
+                     " that overlaps those of other ranks");
     }
-    if (assembly.leaf.pieces)
-      fail_missing_rank(concat("no file holds a part of ", quote(names[i])));
+    if (assembly.leaf.pieces) fail_missing_rank("no file holds a part of ", quote(names[i]));
     document.heap.assign(root, document.heap.text(Kind::String, names[i]),
                          document.add(std::move(assembly.leaf)));
   }

@@ -7,6 +7,7 @@
 #include "checkpoint/document/values.h"
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
+#include "checkpoint/index/members.h"
 #include "checkpoint/pickle/literals.h"
 #include "checkpoint/pickle/machine.h"
 #include "checkpoint/pickle/side_table.h"
@@ -20,14 +21,12 @@ using pickle::Object;
 Value bytes_in(Value value) {
   if (!value.is(Kind::Object)) return value.is_bytes() ? value : Value();
   const Object &object = value.object();
-  const Value type = meaning(object.callable);
-  if (!type.is(Kind::Global)) return {};
-  const std::string_view name = type.global().name;
+  const std::string_view name = callable_of(value).name;
   const Value fields = name == "BytesIO"                    ? object.state
                        : name.starts_with("_create_string") ? object.args  // dill's BytesIO
                                                             : Value();
-  const Values items = sequence_of(fields).value_or(Values());
-  return !items.empty() && meaning(items[0]).is_bytes() ? meaning(items[0]) : Value();
+  const Value content = item_of(fields, 0);
+  return content.is_bytes() ? content : Value();
 }
 
 bool starts_a_file(std::string_view start) {
@@ -74,8 +73,7 @@ class Finder {
     const Value value = leaf ? leaf->attributes : meaning(slot), bytes = bytes_in(value);
     if (bytes.present()) {
       if (const Value content = content_of(bytes); content.present()) slot = holder(value, content);
-    } else if (value.has_node() && !value.is(Kind::Set) && !value.is(Kind::FrozenSet) &&
-               !std::exchange(visited_[value.node().id], true)) {
+    } else if (has_members(value) && !std::exchange(visited_[value.node().id], true)) {
       unvisited_.push_back(value);
     }
   }

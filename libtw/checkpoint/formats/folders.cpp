@@ -28,10 +28,10 @@ bool is_json_object(std::string_view start) {
 }
 
 Content read_unzipped(const std::string &folder, Document &document) {
-  const std::shared_ptr<Archive> archive = open_unzipped(folder, document);
-  const std::optional<size_t> pickle = archive->find("data.pkl");
+  const PlainArchive archive = open_unzipped(folder, document);
+  const std::optional<size_t> pickle = archive.find("data.pkl");
   if (!pickle) fail_damaged("its data.pkl is not a file");
-  return {"torch-unzipped", read_torch_archive(*archive, *pickle, document)};
+  return {"torch-unzipped", read_torch_archive(archive, *pickle, document)};
 }
 
 // `index` must be the file that the document opened last. A writer commits a model by replacing the
@@ -79,8 +79,7 @@ Content read_file(const std::string &path, const Source &file, Document &documen
 Content read_chosen(const Folder &folder, const std::string &name, Document &document) {
   const std::string path = folder.path + name;
   const Content content =
-      with_context([&] { return quote(name); },
-                   [&] { return read_file(path, document.open_file(path), document); });
+      within_file(name, [&] { return read_file(path, document.open_file(path), document); });
   report_other_weights(folder, name, document);
   return content;
 }
@@ -190,7 +189,7 @@ Source open_indexed_file(const std::string &folder, std::string_view name, Docum
     throw Error(TW_ERR_IO,
                 concat("the shard ", quote(name), " is missing; copy or download it too"), ENOENT);
   }
-  return with_context([&] { return quote(name); }, [&] { return document.open_file(path); });
+  return within_file(name, [&] { return document.open_file(path); });
 }
 
 Content read_path(const std::string &path, Document &document) {

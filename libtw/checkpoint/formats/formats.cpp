@@ -6,8 +6,6 @@
 #include "checkpoint/containers/compression.h"
 #include "checkpoint/formats/deepspeed.h"
 #include "checkpoint/formats/unread.h"
-#include "checkpoint/input/cursor.h"
-#include "core/text.h"
 
 namespace tw {
 namespace {
@@ -38,15 +36,11 @@ Content read_packed_files(const Archive &archive, Document &document) {
   report_members(archive, document, [&](size_t member) {
     return std::ranges::binary_search(found, member) ? MemberUse::Accounted : MemberUse::Unknown;
   });
-  const auto read = [&](size_t member) {
-    return with_context([&] { return quote(archive.name(member)); },
-                        [&] { return read_bytes(archive.open(member), document); });
-  };
-  if (found.size() == 1) return read(found[0]);
+  if (found.size() == 1) return read_member(archive, found[0], document);
   const Value root = document.heap.container(Kind::Dict);
   for (const size_t member : found) {
     document.heap.assign(root, document.heap.text(Kind::String2, archive.name(member)),
-                         read(member).root);
+                         read_member(archive, member, document).root);
   }
   return {"archive", root};
 }
@@ -67,6 +61,11 @@ Content read_archive(const Archive &archive, Document &document) {
 
 }  // namespace
 
+Content read_member(const Archive &archive, size_t member, Document &document) {
+  return within_file(archive.name(member),
+                     [&] { return read_bytes(archive.open(member), document); });
+}
+
 Content read_bytes(const Source &given, Document &document) {
   const Nested nested(document, kFileNesting);
   // A file inside a zip is verified before its index is trusted.
@@ -81,7 +80,7 @@ Content read_bytes(const Source &given, Document &document) {
   if (is_torch_legacy(start)) return {"torch-legacy", read_torch_legacy(file, document)};
   if (is_npy(start)) return {"npy", read_npy(file, document)};
   if (has_protocol_mark(start)) return {"pickle", read_plain_pickle(file, document)};
-  if (is_tar(start)) return read_archive(*open_tar(file), document);
+  if (is_tar(start)) return read_archive(open_tar(file), document);
   if (is_compressed(start)) return read_bytes(Source(decompress(file, document)), document);
   if (is_unmarked_pickle(file, start, document.limits))
     return {"pickle", read_plain_pickle(file, document)};

@@ -5,6 +5,7 @@
 
 #include "checkpoint/containers/archive.h"
 #include "checkpoint/document/document.h"
+#include "core/text.h"
 
 namespace tw {
 
@@ -25,6 +26,14 @@ struct Content {
 // sharded model's index.
 Content read_path(const std::string &path, Document &document);
 Content read_bytes(const Source &file, Document &document);
+// Like read_bytes(), for a member of an archive. An error names the member.
+Content read_member(const Archive &archive, size_t member, Document &document);
+
+// Returns `body()`. If `body` throws, the error's message gets the file's `name` as a prefix.
+template <class Body>
+decltype(auto) within_file(std::string_view name, const Body &body) {
+  return with_context([&] { return quote(name); }, body);
+}
 
 // The member that is a torch.save's pickle, if the archive has one.
 std::optional<size_t> find_torch_pickle(const Archive &archive, Document &document);

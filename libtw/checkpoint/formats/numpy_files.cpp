@@ -36,8 +36,7 @@ std::pair<int64_t, int64_t> header_range(std::string_view start) {
 Value objects_in(const Source &pickle, const Dims &shape, Document &document) {
   pickle.verify();
   const Value array = meaning(read_plain_pickle(pickle, document));
-  const Values state =
-      array.is(Kind::Object) ? sequence_of(array.object().state).value_or(Values()) : Values();
+  const Values state = items_in(state_of(array));
   const std::optional<Values> items = state.empty() ? std::nullopt : sequence_of(state.back());
   return !items ? array : shape.empty() && items->size() == 1 ? items->front() : state.back();
 }
@@ -124,8 +123,7 @@ std::optional<Value> read_npz(const Archive &archive, Document &document) {
   const Value root = document.heap.container(Kind::Dict);
   for (const size_t member : *arrays) {
     std::string_view name = archive.name(member);
-    const Array array = with_context([&] { return quote(name); },
-                                     [&] { return array_of(archive.open(member), document); });
+    const Array array = within_file(name, [&] { return array_of(archive.open(member), document); });
     if (array.value.present()) {
       if (name.ends_with(kExtension)) name.remove_suffix(kExtension.size());
       document.heap.assign(root, document.heap.text(Kind::String2, name), array.value);

@@ -45,15 +45,15 @@ void check_complete(std::string_view pattern, const Files &files) {
   check_consecutive(ranks, counts_from_one);
   const std::optional<int64_t> size = world_size_in(pattern);
   if (size && *size > std::ssize(files)) {
-    fail_missing_rank(concat("there is no file of rank ", files.size(), " among ", quote(pattern)));
+    fail_missing_rank("there is no file of rank ", files.size(), " among ", quote(pattern));
   }
   if (size && *size < std::ssize(files))
-    fail_two_saves(concat("more than ", *size, " files are called ", quote(pattern)));
+    fail_two_saves("more than ", *size, " files are called ", quote(pattern));
 }
 
 Value read_rank(const Folder &folder, const std::string &name, Document &document) {
   const Source file = open_indexed_file(folder.path, name, document);
-  return with_context([&] { return quote(name); }, [&] { return read_bytes(file, document).root; });
+  return within_file(name, [&] { return read_bytes(file, document).root; });
 }
 
 // `roots` has the values of the first files, if they were read already.
@@ -127,8 +127,7 @@ std::optional<Content> read_rank_pattern(const Folder &folder, std::string_view 
 void check_consecutive(const std::vector<int64_t> &ranks, int64_t first) {
   for (int64_t expected = first; const int64_t rank : ranks) {
     if (rank != expected)
-      fail_missing_rank(
-          concat("there is a file numbered ", rank, ", but none numbered ", expected));
+      fail_missing_rank("there is a file numbered ", rank, ", but none numbered ", expected);
     ++expected;
   }
 }

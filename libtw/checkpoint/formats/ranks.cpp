@@ -66,8 +66,8 @@ class Merger {
     // A stale rank's overlapping slices are compared when they are read, but its other values can't
     // be checked.
     if (stray_rank_ && (apart_count_ > 0 || last_first_holder_ >= *stray_rank_)) {
-      fail_two_saves(concat("rank ", *stray_rank_,
-                            " has slices that overlap those of other ranks, and other values"));
+      fail_two_saves("rank ", *stray_rank_,
+                     " has slices that overlap those of other ranks, and other values");
     }
     if (apart_count_ > 0) {
       document_.warn(concat("values that differ between ranks, such as ", first_apart_,
@@ -94,8 +94,8 @@ class Merger {
         const Value own = lookup_in_root(root, counter);
         if (!first.is(Kind::Int) || !own.is(Kind::Int) || own.integer() == first.integer())
           continue;
-        fail_two_saves(concat("rank 0 is at ", counter, " ", first.integer(), ", and rank ", rank,
-                              " at ", own.integer()));
+        fail_two_saves("rank 0 is at ", counter, " ", first.integer(), ", and rank ", rank, " at ",
+                       own.integer());
       }
     }
   }
@@ -288,7 +288,7 @@ class Merger {
     std::optional<Pieces> pieces = pieces_of(versions);
     if (!pieces && !sliced) return apart(versions);
     if (!pieces)
-      fail_two_saves(concat("the ranks differ in the shape or dtype of ", quote(key_text(key_))));
+      fail_two_saves("the ranks differ in the shape or dtype of ", quote(key_text(key_)));
 
     const bool has_one_source = !sliced && (versions.size() == 1 || !first.problem.empty());
     Leaf leaf = has_one_source ? first : assembled(std::move(*pieces));
@@ -312,8 +312,7 @@ class Merger {
     const auto [place, added] = tensors_.try_emplace(identity_of(pieces));
     Assembly &assembly = place->second;
     if (added) assembly = put_together(std::move(pieces), document_);
-    if (assembly.leaf.pieces)
-      fail_missing_rank(concat("no file holds a part of ", quote(key_text(key_))));
+    if (assembly.leaf.pieces) fail_missing_rank("no file holds a part of ", quote(key_text(key_)));
     if (assembly.stray_rank)
       stray_rank_ = std::min(*assembly.stray_rank, stray_rank_.value_or(INT64_MAX));
     return assembly.leaf;

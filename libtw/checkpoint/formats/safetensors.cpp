@@ -85,7 +85,7 @@ SafetensorsFile parse_safetensors(const Source &file, Document &document) {
     const std::string_view name = entries[i].text();
     if (!names.insert(name).second) fail_damaged("its header lists ", quote(name), " twice");
     if (name == "__metadata__") {
-      notes = mapping_of(entries[i + 1]).value_or(Values());
+      notes = entries_in(entries[i + 1]);
     } else {
       document.heap.assign(
           root, entries[i],

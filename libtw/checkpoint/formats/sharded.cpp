@@ -1,7 +1,6 @@
 // A model in several files, with a JSON index whose "weight_map" gives each tensor's file.
 // transformers and diffusers use the map only as a list of files, and read every tensor in those
 // files. So some published models have entries that are out of date.
-#include <algorithm>
 #include <map>
 
 #include "checkpoint/document/json.h"
@@ -30,7 +29,7 @@ struct Cases {
 
 // Most shards are flat dicts, whose keys are the names.
 Named tensors_in(Value root, Document &document) {
-  const Values entries = mapping_of(root).value_or(Values());
+  const Values entries = entries_in(root);
   Named flat;
   for (size_t i = 0; i < entries.size(); i += 2) {
     const Value value = meaning(entries[i + 1]);
@@ -60,7 +59,7 @@ class Reader {
   Value read() {
     for (size_t file = 0; file < files_.size(); ++file) {
       const Source source = open_indexed_file(folder_, files_[file], document_);
-      with_context([&] { return quote(files_[file]); }, [&] { read_shard(file, source); });
+      within_file(files_[file], [&] { read_shard(file, source); });
     }
     const Value root = document_.heap.container(Kind::Dict);
     Cases absent;

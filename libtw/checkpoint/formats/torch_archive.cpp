@@ -79,24 +79,17 @@ class Reader {
  private:
   MemberUse use_of(size_t member) const {
     if (opened_[member]) return MemberUse::Accounted;
-    std::string_view name = archive_.name(member);
-    if (!name.starts_with(folder_)) return MemberUse::Unknown;
-    name.remove_prefix(folder_.size());
-    const auto starts = [&](std::string_view start) { return name.starts_with(start); };
-    if (std::ranges::any_of(std::array{"data/", "constants/", "bytecode/"}, starts))
-      return MemberUse::Storage;
-    // These are torch's own records, which include a trace's sample inputs.
-    constexpr std::string_view kOwn[] = {"data.pkl", "constants.pkl", "bytecode.pkl",
-                                         "code/",    "traced_inputs", "mobile_debug",
-                                         "version",  "byteorder",     ".data/"};
-    return std::ranges::any_of(kOwn, starts) ? MemberUse::Accounted : MemberUse::Unknown;
+    // torch's own records include a trace's sample inputs.
+    return use_by_name(archive_.name(member), folder_, {"data/", "constants/", "bytecode/"},
+                       {"data.pkl", "constants.pkl", "bytecode.pkl", "code/", "traced_inputs",
+                        "mobile_debug", "version", "byteorder", ".data/"});
   }
 
   // TorchScript code refers to item N of the constants tuple as cN.
   Value constants_in(size_t member) {
     pickle::Heap &heap = document_.heap;
     const Value constants = heap.container(Kind::Dict);
-    const Values items = sequence_of(value_in(member, "constants/")).value_or(Values());
+    const Values items = items_in(value_in(member, "constants/"));
     for (size_t i = 0; i < items.size(); ++i)
       heap.assign(constants, heap.text(Kind::String, concat("c", i)), items[i]);
     if (const std::vector<Value> more = tensors_of_bytecode(); !more.empty())

@@ -8,39 +8,10 @@
 #include "checkpoint/formats/unread.h"
 #include "checkpoint/input/cursor.h"
 #include "checkpoint/tensors/decode.h"
-#include "core/text.h"
+#include "checkpoint/tensors/dtype_codes.h"
 
 namespace tw {
 namespace {
-
-// Maps the numbers of ScalarType in torch's export schema to dtypes.
-tw_dtype dtype_of_number(Value number) {
-  constexpr std::pair<int64_t, tw_dtype> kNumbers[] = {{1, TW_UINT8},
-                                                       {2, TW_INT8},
-                                                       {3, TW_INT16},
-                                                       {4, TW_INT32},
-                                                       {5, TW_INT64},
-                                                       {6, TW_FLOAT16},
-                                                       {7, TW_FLOAT32},
-                                                       {8, TW_FLOAT64},
-                                                       {9, TW_COMPLEX32},
-                                                       {10, TW_COMPLEX64},
-                                                       {11, TW_COMPLEX128},
-                                                       {12, TW_BOOL},
-                                                       {13, TW_BFLOAT16},
-                                                       {28, TW_UINT16},
-                                                       {29, TW_FLOAT8_E4M3FN},
-                                                       {30, TW_FLOAT8_E5M2},
-                                                       {31, TW_FLOAT8_E4M3FNUZ},
-                                                       {32, TW_FLOAT8_E5M2FNUZ},
-                                                       {33, TW_FLOAT8_E8M0FNU},
-                                                       {34, TW_UINT32},
-                                                       {35, TW_UINT64}};
-  for (const auto &[known, dtype] : kNumbers) {
-    if (number.is(Kind::Int) && number.integer() == known) return dtype;
-  }
-  return TW_DTYPE_UNKNOWN;
-}
 
 // A size is {"as_int": 3}.
 int64_t size_of(Value symbolic) {
@@ -51,11 +22,9 @@ int64_t size_of(Value symbolic) {
 
 Dims sizes_of(Value list) {
   Dims sizes;
-  for (const Value size : sequence_of(list).value_or(Values())) sizes.push_back(size_of(size));
+  for (const Value size : items_in(list)) sizes.push_back(size_of(size));
   return sizes;
 }
-
-bool is_true(Value value) { return value.is(Kind::Bool) && value.integer(); }
 
 class Reader {
  public:
@@ -80,19 +49,14 @@ class Reader {
 
   void add_saved(Value model, size_t member) {
     if (archive_.size(member) == 0) return;
-    document_.heap.append(model.node().items, mapping_of(read_member(member)).value_or(Values()));
+    document_.heap.append(model.node().items, entries_in(saved_in(member)));
   }
 
   void report_unused() {
     report_members(archive_, document_, [&](size_t member) {
-      const auto is_in = [&](const char *part) {
-        const std::string_view name = archive_.name(member);
-        return name.starts_with(folder_) && name.substr(folder_.size()).starts_with(part);
-      };
-      if (used_[member] || is_in("data/sample_inputs/") || is_in("serialized_example_inputs"))
-        return MemberUse::Accounted;
-      return is_in("data/weights/") || is_in("data/constants/") ? MemberUse::Storage
-                                                                : MemberUse::Unknown;
+      if (used_[member]) return MemberUse::Accounted;
+      return use_by_name(archive_.name(member), folder_, {"data/weights/", "data/constants/"},
+                         {"data/sample_inputs/", "serialized_example_inputs"});
     });
   }
 
@@ -103,17 +67,16 @@ class Reader {
     if (!document_.parts_to_search) {
       const Survey found = survey(archive_.open(member), document_);
       if (!found.has_numbers) return Value::none();
-      if (found.problem.empty()) return read_member(member);
+      if (found.problem.empty()) return saved_in(member);
     }
     report_member(archive_, member, document_);
     return Value::none();
   }
 
-  Value read_member(size_t member) {
+  Value saved_in(size_t member) {
     used_[member] = true;
     document_.inflate(archive_.size(member));  // many entries could name the same record
-    return with_context([&] { return quote(archive_.name(member)); },
-                        [&] { return read_bytes(archive_.open(member), document_).root; });
+    return read_member(archive_, member, document_).root;
   }
 
   Value value_of(Value entry, std::string_view base) {
@@ -123,9 +86,10 @@ class Reader {
     if (!member) fail_damaged("a record that its table of tensors names is missing");
     used_[*member] = true;
     if (!meta.is(Kind::Dict)) return object_in(*member);
-    if (is_true(lookup(entry, "use_pickle"))) return read_member(*member);
+    if (lookup(entry, "use_pickle").is_true()) return saved_in(*member);
 
-    const View layout{nullptr, dtype_of_number(lookup(meta, "dtype")),
+    const Value type = lookup(meta, "dtype");
+    const View layout{nullptr, dtype_of_export_number(type.is(Kind::Int) ? type.integer() : 0),
                       sizes_of(lookup(meta, "sizes")), sizes_of(lookup(meta, "strides"))};
     if (layout.dtype == TW_DTYPE_UNKNOWN)
       return document_.add(
@@ -142,8 +106,8 @@ class Reader {
     }
     Leaf leaf = document_.strided(layout, size_of(lookup(meta, "storage_offset")), storage, 0,
                                   archive_.size(*member));
-    if (is_true(lookup(entry, "is_param"))) leaf.flags |= TW_TENSOR_PARAMETER;
-    if (is_true(lookup(meta, "requires_grad"))) leaf.flags |= TW_TENSOR_REQUIRES_GRAD;
+    if (lookup(entry, "is_param").is_true()) leaf.flags |= TW_TENSOR_PARAMETER;
+    if (lookup(meta, "requires_grad").is_true()) leaf.flags |= TW_TENSOR_REQUIRES_GRAD;
     return document_.add(std::move(leaf));
   }
 

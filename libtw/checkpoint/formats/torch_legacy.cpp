@@ -53,7 +53,7 @@ struct Place : Medium {
   Source elements() const {
     if (with_count.size() == 0) fail(TW_ERR_FORMAT, kLost);
     if (!counted) {
-      const auto found = Cursor(with_count.peek(kCountBytes).chars(), "a storage").read<int64_t>();
+      const auto found = little_endian<int64_t>(with_count.peek(kCountBytes).chars());
       if (found != count)
         fail_damaged("its storage is marked as having ", found, " elements, not ", count);
       counted = true;
@@ -129,27 +129,22 @@ bool is_torch_legacy(std::string_view file) {
 
 Value read_torch_legacy(const Source &file, Document &document) {
   const size_t first_object = document.heap.objects().size();
-  int64_t offset = 0;
-  const auto rest = [&] { return file.from(offset); };
-  const auto next_pickle = [&] {
-    const pickle::Decoded decoded = decode_pickle(rest(), document);
-    offset += decoded.size;
-    return decoded.root;
-  };
-  next_pickle();  // the magic number
-  if (const Value version = next_pickle();
+  SourceCursor cursor(file, "its pickle");
+  next_pickle(cursor, document);  // the magic number
+  if (const Value version = next_pickle(cursor, document);
       !version.is(Kind::Int) || version.integer() != kVersion) {
     fail_damaged("its format version is not ", kVersion);
   }
-  next_pickle();  // the description of the machine
-  const Value root = next_pickle();
-  const Value keys = next_pickle();
+  next_pickle(cursor, document);  // the description of the machine
+  const Value root = next_pickle(cursor, document);
+  const Value keys = next_pickle(cursor, document);
   if (!keys.is(Kind::List)) fail_damaged("its list of storages is missing");
 
   LegacyStorages storages(file);
   Interpreter(document, {std::bind_front(&LegacyStorages::declare, &storages)}).run(first_object);
-  offset = storages.locate(offset, keys.node().items.values(), document.salvage);
-  report_tail(rest(), document);
+  const int64_t end =
+      storages.locate(cursor.position(), keys.node().items.values(), document.salvage);
+  report_tail(file.from(end), document);
   return root;
 }
 

@@ -35,18 +35,13 @@ int64_t integer_of(Value value) {
 Values list_in(Value message, std::string_view field) {
   const Value list = lookup(message, field);
   if (list.present() && !list.is(Kind::List)) malformed();
-  return sequence_of(list).value_or(Values());
+  return items_in(list);
 }
 
 Dims integers_in(Value message, std::string_view field) {
   Dims integers;
   for (const Value each : list_in(message, field)) integers.push_back(integer_of(each));
   return integers;
-}
-
-bool is_set(Value message, std::string_view field) {
-  const Value value = lookup(message, field);
-  return value.is(Kind::Bool) && value.integer();
 }
 
 struct DataType {
@@ -77,7 +72,8 @@ class Reader {
         module_class_(heap_.global("__torch__", "Module")) {}
 
   Value read(Value main_module) {
-    read_attributes();
+    const std::optional<size_t> attributes = archive_.find(concat(folder_, "attributes.pkl"));
+    if (attributes) read_attributes(*attributes);
     const Value root = module_of(main_module), constants = heap_.container(Kind::Dict);
     for (size_t id = 0; id < table_.size(); ++id) {
       if (named_[id]) continue;
@@ -85,21 +81,14 @@ class Reader {
                    document_.add(leaf_of(table_[id])));
     }
     add_constants(root, constants, document_);
-    report_members(archive_, document_, [&](size_t member) { return use_of(member); });
+    report_members(archive_, document_, [&](size_t member) {
+      if (opened_[member] || member == attributes) return MemberUse::Accounted;
+      return use_by_name(archive_.name(member), folder_, {"tensors/"}, {"debug/"});
+    });
     return root;
   }
 
  private:
-  MemberUse use_of(size_t member) const {
-    if (opened_[member]) return MemberUse::Accounted;
-    std::string_view name = archive_.name(member);
-    if (!name.starts_with(folder_)) return MemberUse::Unknown;
-    name.remove_prefix(folder_.size());
-    if (name.starts_with("tensors/")) return MemberUse::Storage;
-    const bool is_own = name == "attributes.pkl" || name.starts_with("debug/");
-    return is_own ? MemberUse::Accounted : MemberUse::Unknown;
-  }
-
   Leaf leaf_of(Value entry) {
     const Value key = lookup(lookup(entry, "data"), "key"), type_name = lookup(entry, "dataType");
     if (!key.is_text()) malformed();
@@ -110,7 +99,7 @@ class Reader {
 
     const Dims shape = integers_in(entry, "dims"), strides = integers_in(entry, "strides");
     const int64_t offset = integer_of(lookup(entry, "offset")), size = archive_.size(*member);
-    const bool quantized = is_set(entry, "isQuantized");
+    const bool quantized = lookup(entry, "isQuantized").is_true();
     const auto type = std::ranges::find_if(
         kDataTypes, [&](const DataType &known) { return type_name.is_text(known.name); });
     if (type == std::end(kDataTypes) || (quantized && !type->quantized))
@@ -125,7 +114,7 @@ class Reader {
       return dequantized(numbers, offset, shape, strides, quantizer, document_);
     }
     Leaf leaf = document_.strided({nullptr, type->dtype, shape, strides}, offset, storage, 0, size);
-    if (is_set(entry, "requiresGrad")) leaf.flags = TW_TENSOR_REQUIRES_GRAD;
+    if (lookup(entry, "requiresGrad").is_true()) leaf.flags = TW_TENSOR_REQUIRES_GRAD;
     return leaf;
   }
 
@@ -150,18 +139,16 @@ class Reader {
     return tensor(id.integer());
   }
 
-  void read_attributes() {
-    const std::optional<size_t> member = archive_.find(concat(folder_, "attributes.pkl"));
-    if (!member) return;
+  void read_attributes(size_t member) {
     const size_t first = heap_.objects().size();
-    const Value root = decode_pickle(Source(archive_.read(*member)), document_).root;
+    const Value root = decode_pickle(Source(archive_.read(member)), document_).root;
     for (size_t i = first, end = heap_.objects().size(); i < end; ++i) {
       Object &object = heap_.objects()[i].object();
       object.meaning = meaning_of(object);
       object.interpreted = object.meaning.present();
     }
     Interpreter(document_, {}).run(first);
-    attributes_ = sequence_of(root).value_or(Values());
+    attributes_ = items_in(root);
   }
 
   Value attribute(int64_t id) const {
@@ -182,7 +169,7 @@ class Reader {
     // An id is negative if the value is in the result of the module's __getstate__ instead.
     for (const Value entry : list_in(definition, "parameters")) {
       if (const int64_t id = integer_of(lookup(entry, "tensorId")); id >= 0)
-        add(entry, tensor(id, is_set(entry, "isBuffer") ? 0 : TW_TENSOR_PARAMETER));
+        add(entry, tensor(id, lookup(entry, "isBuffer").is_true() ? 0 : TW_TENSOR_PARAMETER));
     }
     for (const Value entry : list_in(definition, "attributes")) {
       if (const int64_t id = integer_of(lookup(entry, "id")); id >= 0) add(entry, attribute(id));

@@ -11,59 +11,30 @@
 namespace tw {
 namespace {
 
-// A member in which pickles and raw fields alternate.
-class Stream {
- public:
-  Stream(const Source &member, Document &document)
-      : cursor_(member, "a member of the tar"), document_(document) {
-    member.verify();
-  }
-
-  Value next_pickle() {
-    const pickle::Decoded decoded = decode_pickle(cursor_.rest(), document_);
-    cursor_.skip(decoded.size);
-    return decoded.root;
-  }
-
-  int64_t next_count() {
-    const Value count = next_pickle();
-    if (!count.is(Kind::Int)) fail_damaged("a count in the tar is malformed");
-    return count.integer();
-  }
-
-  // Reads an entry's pickle, which is (key, device or storage key, class).
-  Values next_triple() {
-    const Values fields = sequence_of(next_pickle()).value_or(Values());
-    if (fields.size() != 3 || !fields[0].is(Kind::Int) || !fields[2].is(Kind::Global))
-      fail_damaged("an entry in the tar is malformed");
-    return fields;
-  }
-
-  Source next_bytes(int64_t size) { return cursor_.skip(size); }
-  int64_t next_integer() { return cursor_.read<int64_t>(); }
-
- private:
-  SourceCursor cursor_;
-  Document &document_;
-};
+SourceCursor verified(const Source &member) {
+  SourceCursor cursor(member, "a member of the tar");
+  member.verify();
+  return cursor;
+}
 
 class Objects {
  public:
   explicit Objects(Document &document) : document_(document) {}
 
-  void read_storages(Stream stream) {
-    for (int64_t left = stream.next_count(); left > 0; --left) {
-      const Values fields = stream.next_triple();
+  void read_storages(const Source &member) {
+    SourceCursor cursor = verified(member);
+    for (int64_t left = next_count(cursor); left > 0; --left) {
+      const Values fields = next_triple(cursor);
       const tw_dtype dtype = dtype_of_class(fields[2].global().name, "Storage");
       if (dtype == TW_DTYPE_UNKNOWN) fail_damaged("a storage in the tar is of no known type");
-      const View layout = c_order_view(nullptr, dtype, {stream.next_integer()});
-      auto storage = std::make_shared<Storage>(stream.next_bytes(layout.byte_count()));
+      const View layout = c_order_view(nullptr, dtype, {cursor.read<int64_t>()});
+      auto storage = std::make_shared<Storage>(cursor.skip(layout.byte_count()));
       storage->require_alignment(layout.item_size());
       by_key_[fields[0].integer()] =
           document_.add({.layout = layout, .storage = storage, .is_storage = true});
     }
     // Each view is (its key, its storage's key, offset, count).
-    for (const Value view : sequence_of(stream.next_pickle()).value_or(Values())) {
+    for (const Value view : items_in(next_pickle(cursor, document_))) {
       const Dims fields = dims_of(view).value_or(Dims());
       if (fields.size() != 4) fail_damaged("a view of a storage is malformed");
       Leaf leaf = within(Value::of(fields[1]), fields[2], {fields[3]}, {1});
@@ -72,15 +43,16 @@ class Objects {
     }
   }
 
-  void read_tensors(Stream stream) {
-    for (int64_t left = stream.next_count(); left > 0; --left) {
-      const Values fields = stream.next_triple();
-      const auto ndim = static_cast<int32_t>(stream.next_integer());  // the upper half is padding
+  void read_tensors(const Source &member) {
+    SourceCursor cursor = verified(member);
+    for (int64_t left = next_count(cursor); left > 0; --left) {
+      const Values fields = next_triple(cursor);
+      const auto ndim = static_cast<int32_t>(cursor.read<int64_t>());  // the upper half is padding
       Dims shape, strides;
       for (Dims *dims : {&shape, &strides}) {
-        for (int dim = 0; dim < ndim; ++dim) dims->push_back(stream.next_integer());
+        for (int dim = 0; dim < ndim; ++dim) dims->push_back(cursor.read<int64_t>());
       }
-      const auto offset = stream.next_integer();
+      const auto offset = cursor.read<int64_t>();
       // A tensor with no dimensions was empty, and might have no storage.
       const tw_dtype dtype = dtype_of_class(fields[2].global().name, "Tensor");
       if (dtype == TW_DTYPE_UNKNOWN) fail_damaged("a tensor in the tar is of no known type");
@@ -92,8 +64,7 @@ class Objects {
 
   // A persistent id is either a key in decimal, or (class, the class's file, the class's source).
   Value resolve(Value id) const {
-    if (const Values fields = sequence_of(id).value_or(Values());
-        !fields.empty() && fields[0].is(Kind::Global))
+    if (const Values fields = items_in(id); !fields.empty() && fields[0].is(Kind::Global))
       return fields[0];
     int64_t key = -1;
     if (id.is_text()) std::from_chars(id.text().data(), id.text().data() + id.text().size(), key);
@@ -101,6 +72,20 @@ class Objects {
   }
 
  private:
+  int64_t next_count(SourceCursor &cursor) {
+    const Value count = next_pickle(cursor, document_);
+    if (!count.is(Kind::Int)) fail_damaged("a count in the tar is malformed");
+    return count.integer();
+  }
+
+  // Reads an entry's pickle, which is (key, device or storage key, class).
+  Values next_triple(SourceCursor &cursor) {
+    const Values fields = items_in(next_pickle(cursor, document_));
+    if (fields.size() != 3 || !fields[0].is(Kind::Int) || !fields[2].is(Kind::Global))
+      fail_damaged("an entry in the tar is malformed");
+    return fields;
+  }
+
   Value find(Value key) const {
     const auto found = key.is(Kind::Int) ? by_key_.find(key.integer()) : by_key_.end();
     if (found == by_key_.end()) fail_damaged("a tensor or a storage is missing from the tar");
@@ -127,9 +112,10 @@ std::optional<Value> read_torch_tar(const Archive &archive, Document &document) 
   if (!storages || !tensors) fail_damaged("its storages or its tensors are missing");
   const size_t first_object = document.heap.objects().size();
   Objects objects(document);
-  objects.read_storages({archive.open(*storages), document});
-  objects.read_tensors({archive.open(*tensors), document});
-  const Value root = Stream(archive.open(*value), document).next_pickle();
+  objects.read_storages(archive.open(*storages));
+  objects.read_tensors(archive.open(*tensors));
+  SourceCursor cursor = verified(archive.open(*value));
+  const Value root = next_pickle(cursor, document);
   Interpreter(document,
               {.find = nullptr, .resolve_id = std::bind_front(&Objects::resolve, &objects)})
       .run(first_object);

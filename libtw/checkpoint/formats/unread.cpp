@@ -95,6 +95,14 @@ void report_member(const Archive &archive, size_t member, Document &document) {
   }
 }
 
+MemberUse use_by_name(std::string_view name, std::string_view folder, Prefixes storages,
+                      Prefixes own) {
+  if (!name.starts_with(folder)) return MemberUse::Unknown;
+  const auto starts = [&](auto prefix) { return name.substr(folder.size()).starts_with(prefix); };
+  if (std::ranges::any_of(storages, starts)) return MemberUse::Storage;
+  return std::ranges::any_of(own, starts) ? MemberUse::Accounted : MemberUse::Unknown;
+}
+
 void report_members(const Archive &archive, Document &document,
                     const std::function<MemberUse(size_t member)> &use_of) {
   std::vector<size_t> storages;

@@ -35,6 +35,12 @@ enum class MemberUse {
   Unknown,
 };
 
+// Tells a member's use from how its name continues after `folder`. `storages` are the prefixes of
+// storages, and `own` are those of the format's own records.
+using Prefixes = std::initializer_list<std::string_view>;
+MemberUse use_by_name(std::string_view name, std::string_view folder, Prefixes storages,
+                      Prefixes own);
+
 // Reports the members of one of torch's archives by their use.
 void report_members(const Archive &archive, Document &document,
                     const std::function<MemberUse(size_t member)> &use_of);

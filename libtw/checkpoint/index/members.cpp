@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/document/values.h"
+
 namespace tw {
 namespace {
 
@@ -26,10 +28,9 @@ bool has_attributes(const Object &object, std::span<const std::string_view> name
   return found == names.size();
 }
 
-bool is_module(const Object &object) {
-  const Value type = meaning(object.callable);
-  return (type.is(Kind::Global) && type.global().module.starts_with("__torch__")) ||
-         has_attributes(object, kModuleTables);
+bool is_module(Value object) {
+  return callable_of(object).module.starts_with("__torch__") ||
+         has_attributes(object.object(), kModuleTables);
 }
 
 constexpr uint32_t kPartCount = 5;
@@ -52,7 +53,7 @@ Value part_of(const Object &object, uint32_t index) {
 }  // namespace
 
 ModulePart module_part(const Member &member, ModulePart parent) {
-  if (member.value.is(Kind::Object) && is_module(member.value.object())) return ModulePart::Module;
+  if (member.value.is(Kind::Object) && is_module(member.value)) return ModulePart::Module;
   if (parent == ModulePart::State && is_among(member.key, kModuleTables)) return ModulePart::Table;
   const bool is_state = parent == ModulePart::Module && !member.value.is(Kind::Object);
   return is_state ? ModulePart::State : ModulePart::None;

@@ -23,6 +23,14 @@ template <class... Parts>
   fail(TW_ERR_FORMAT, "the file is damaged: ", how..., "; get a fresh copy, or save it again");
 }
 
+// The number at the start of `bytes`, which the caller has checked to be long enough.
+template <std::integral T>
+T little_endian(std::string_view bytes) {
+  T value;
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
+}
+
 class Cursor {
  public:
   // `what` completes the sentence "it ends inside ...", and must outlive the cursor.
@@ -38,12 +46,9 @@ class Cursor {
     return taken;
   }
 
-  // Little-endian.
   template <std::integral T>
   T read() {
-    T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
-    return value;
+    return little_endian<T>(take(sizeof(T)));
   }
 
  private:

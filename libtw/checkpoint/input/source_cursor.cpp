@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "checkpoint/input/cursor.h"
-
 namespace tw {
 
 void SourceCursor::require(uint64_t count) const {

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <concepts>
-#include <cstring>
 #include <string_view>
 
+#include "checkpoint/input/cursor.h"
 #include "tensor/source.h"
 
 namespace tw {
@@ -27,12 +27,9 @@ class SourceCursor {
     return taken;
   }
 
-  // Little-endian.
   template <std::integral T>
   T read() {
-    T value;
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
-    return value;
+    return little_endian<T>(take(sizeof(T)));
   }
 
   // Returns the next line, without its newline.

@@ -48,8 +48,7 @@ void *Heap::take_slowly(size_t size) {
   const size_t chunk = 2 * kLargeBlock << std::min(chunks_.size(), kDoublings);
   budget_.spend(static_cast<int64_t>(chunk));
   next_ = chunks_.emplace_back(allocate(static_cast<int64_t>(chunk))).data;
-  left_ = chunk;
-  left_ -= size;
+  left_ = chunk - size;
   return std::exchange(next_, next_ + size);
 }
 
@@ -94,6 +93,12 @@ Value Heap::container(Kind kind, Values items) {
     append(made->items, items);
   }
   return {kind, made};
+}
+
+Value Heap::dict(std::initializer_list<std::pair<std::string_view, Value>> entries) {
+  const Value dict = container(Kind::Dict);
+  for (const auto &[key, value] : entries) assign(dict, {Kind::String, key}, value);
+  return dict;
 }
 
 Value Heap::sequence(const Dims &dims) {

@@ -49,6 +49,8 @@ class Heap {
   Value text(Kind kind, std::string_view text);
   Value long_text(Kind kind, Source text);
   Value container(Kind kind, Values items = {});
+  // The keys are not copied, and must outlive the heap.
+  Value dict(std::initializer_list<std::pair<std::string_view, Value>> entries);
   Value sequence(const Dims &dims);
   Value global(std::string_view module, std::string_view name);
   Value object(Object::Form form, Value callable, Value args);

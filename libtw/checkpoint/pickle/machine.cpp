@@ -4,7 +4,6 @@
 #include <map>
 
 #include "checkpoint/input/cursor.h"
-#include "checkpoint/input/source_cursor.h"
 #include "checkpoint/pickle/literals.h"
 #include "core/text.h"
 
@@ -90,8 +89,8 @@ class Machine {
       case Op::BinInt: return push(Value::of(input_.read<int32_t>()));
       case Op::BinInt1: return push(Value::of(input_.read<uint8_t>()));
       case Op::BinInt2: return push(Value::of(input_.read<uint16_t>()));
-      case Op::Long1: return push(integer_from_bytes(counted<uint8_t>(), heap_));
-      case Op::Long4: return push(integer_from_bytes(counted<uint32_t>(), heap_));
+      case Op::Long1: return push(integer_from_bytes(input_.take(input_.read<uint8_t>()), heap_));
+      case Op::Long4: return push(integer_from_bytes(input_.take(input_.read<uint32_t>()), heap_));
       case Op::Float: return push(Value(parsed(float_from_decimal(input_.line()))));
       case Op::BinFloat:
         return push(Value(std::bit_cast<double>(__builtin_bswap64(input_.read<uint64_t>()))));
@@ -158,11 +157,6 @@ class Machine {
   T parsed(std::optional<T> value) const {
     if (!value) malformed("a number or a string is malformed");
     return std::move(*value);
-  }
-
-  template <class Length>
-  std::string_view counted() {
-    return input_.take(input_.read<Length>());
   }
 
   void check_protocol(int protocol) const {

@@ -63,6 +63,7 @@ class Value {
   Kind kind() const { return static_cast<Kind>(header_ & 0xFF); }
   bool is(Kind kind) const { return this->kind() == kind; }
   bool present() const { return !is(Kind::Absent); }
+  bool is_true() const { return is(Kind::Bool) && integer_; }
   bool is_text() const { return is(Kind::String) || is(Kind::String2); }
   bool is_text(std::string_view expected) const {
     return is_text() && text_size() == expected.size() && text() == expected;

@@ -8,7 +8,7 @@ namespace {
 // _load_type(name) gives one of Python's built-in types. Only the four below have rules.
 Value load_type(const Call &call) {
   for (const std::string_view name : {"set", "frozenset", "bytes", "bytearray"}) {
-    if (call.arg(0).is_text(name)) return call.interpreter.document.heap.global("builtins", name);
+    if (call.arg(0).is_text(name)) return call.heap.global("builtins", name);
   }
   return {};
 }
@@ -16,14 +16,10 @@ Value load_type(const Call &call) {
 // A function of an extension module is getattr(_import_module(module), name).
 Value get_attribute(const Call &call) {
   const Value owner = call.arg(0), name = call.arg(1);
-  if (!owner.is(Kind::Object) || !name.is_text()) return {};
-  const Value function = meaning(owner.object().callable);
-  const Values args = sequence_of(owner.object().args).value_or(Values());
-  if (!function.is(Kind::Global) || function.global().name != "_import_module" || args.empty() ||
-      !args[0].is_text()) {
-    return {};
-  }
-  return call.interpreter.document.heap.global(args[0].text(), name.text());
+  if (callable_of(owner).name != "_import_module" || !name.is_text()) return {};
+  const Values args = items_in(owner.object().args);
+  if (args.empty() || !args[0].is_text()) return {};
+  return call.heap.global(args[0].text(), name.text());
 }
 
 constexpr Rule kRules[] = {

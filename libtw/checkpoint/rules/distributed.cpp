@@ -14,15 +14,10 @@ constexpr int64_t kMaxSplitFactor = 1 << 16;
 
 // Records -----------------------------------------------------------------------------------------
 
-std::string_view class_of(Value record) {
-  const Value type = record.is(Kind::Object) ? meaning(record.object().callable) : Value();
-  return type.is(Kind::Global) ? type.global().name : "";
-}
-
 // Looks up a member of an object's state. The state is either the object's __dict__, or the pair
 // (__dict__, __slots__).
 Value member(Interpreter &interpreter, Value state, std::string_view name) {
-  const Values pair = interpreter.sequence(state).value_or(Values());
+  const Values pair = interpreter.items(state);
   if (pair.size() != 2) return interpreter.lookup(state, name);
   const Value found = interpreter.lookup(pair[0], name);
   return found.present() ? found : interpreter.lookup(pair[1], name);
@@ -80,12 +75,10 @@ Dims cutting_order(Interpreter &interpreter, Value spec, int axis_count) {
     if (axis >= 0 && axis < axis_count && std::ranges::count(order, axis) == 0)
       order.push_back(axis);
   };
-  const Values entries =
-      interpreter.sequence(attribute(interpreter, spec, "shard_order")).value_or(Values());
+  const Values entries = interpreter.items(attribute(interpreter, spec, "shard_order"));
   for (Value entry : entries.first(std::min<size_t>(entries.size(), TW_MAX_DIMS))) {
     entry = interpreter.resolve(entry);
-    const Values fields = interpreter.sequence(entry.is(Kind::Object) ? entry.object().args : entry)
-                              .value_or(Values());
+    const Values fields = interpreter.items(entry.is(Kind::Object) ? entry.object().args : entry);
     if (fields.size() == 2)
       std::ranges::for_each(interpreter.dims(fields[1]).value_or(Dims()), add);
   }
@@ -133,7 +126,7 @@ Runs shard_of(const Runs &runs, int64_t split_factor, int64_t count, int64_t ind
 // Older releases pickle a member of c10d's enum, whose values are in the order of these names.
 std::optional<Reduction> reduction_of(Value op) {
   constexpr std::string_view kNames[] = {"sum", "avg", "product", "min", "max"};
-  const Value code = op.is(Kind::Object) ? op.object().state : Value();
+  const Value code = state_of(op);
   for (int i = 0; i < std::ssize(kNames); ++i) {
     if (op.is_text(kNames[i]) || (code.is(Kind::Int) && code.integer() == i))
       return static_cast<Reduction>(i);
@@ -151,7 +144,7 @@ class Holding {
   // Applies a placement for the rank at `index` along an axis of `count` ranks. Returns false if
   // the placement is unknown.
   bool apply(Value placement, int64_t count, int64_t index) {
-    const std::string_view type = class_of(placement);
+    const std::string_view type = callable_of(placement).name;
     if (type == "Replicate" || count == 1) return true;
     if (type == "Shard" || type == "_StridedShard") return shard(placement, count, index);
     return (type == "Partial" || type == "_Partial") && partial(placement, count, index);
@@ -235,8 +228,7 @@ bool add_dtensor(Interpreter &interpreter, Value state, Pieces &pieces) {
   if (position.is(Kind::None)) return local->layout.count() == 0;  // the rank is outside the mesh
   const std::optional<Dims> counts = mesh_shape(interpreter, mesh),
                             indices = interpreter.dims(position);
-  const Values placements =
-      interpreter.sequence(attribute(interpreter, spec, "placements")).value_or(Values());
+  const Values placements = interpreter.items(attribute(interpreter, spec, "placements"));
   if (!counts || !indices || indices->size() != counts->size() ||
       std::ssize(placements) != counts->size()) {
     return false;
@@ -254,7 +246,7 @@ bool add_dtensor(Interpreter &interpreter, Value state, Pieces &pieces) {
 
 // The state starts with a list of this rank's shards.
 bool add_sharded_tensor(Interpreter &interpreter, Value state, Pieces &pieces) {
-  const Values fields = interpreter.sequence(state).value_or(Values());
+  const Values fields = interpreter.items(state);
   const std::optional<Values> shards =
       fields.empty() ? std::nullopt : interpreter.sequence(fields[0]);
   if (!shards) return false;
@@ -272,10 +264,10 @@ bool add_sharded_tensor(Interpreter &interpreter, Value state, Pieces &pieces) {
 // Returns the attributes that a program set on a DTensor, whose state is the pair (attributes,
 // slots).
 Value own_attributes(Interpreter &interpreter, Value state) {
-  const Values pair = interpreter.sequence(state).value_or(Values());
+  const Values pair = interpreter.items(state);
   if (pair.size() != 2) return {};
   pickle::Heap &heap = interpreter.document.heap;
-  const Values entries = interpreter.mapping(pair[0]).value_or(Values());
+  const Values entries = entries_in(interpreter.resolve(pair[0]));
   Value attributes;
   for (size_t i = 0; i < entries.size(); i += 2) {
     heap.budget().spend(sizeof(Value));
@@ -297,7 +289,7 @@ Value distributed_tensor(const Call &call) {
   const auto add = type.global().name == "DTensor"         ? add_dtensor
                    : type.global().name == "ShardedTensor" ? add_sharded_tensor
                                                            : nullptr;
-  const Values args = interpreter.sequence(call.arg(2)).value_or(Values());
+  const Values args = interpreter.items(call.arg(2));
   if (!add || args.size() < 8) return {};
   const Value dtype = interpreter.resolve(args[1]);
   const std::optional<Dims> shape = interpreter.dims(args[2]);
@@ -307,9 +299,8 @@ Value distributed_tensor(const Call &call) {
   check_shape(pieces.shape, pieces.dtype);
   if (!add(interpreter, state, pieces)) return {};
   Leaf leaf = put_together(std::move(pieces), interpreter.document).leaf;
-  const auto is_true = [](Value flag) { return flag.is(Kind::Bool) && flag.integer(); };
-  leaf.flags = (is_true(args[7]) ? TW_TENSOR_REQUIRES_GRAD : 0) |
-               (is_true(member(interpreter, state, "_is_param")) ? TW_TENSOR_PARAMETER : 0);
+  leaf.flags = (args[7].is_true() ? TW_TENSOR_REQUIRES_GRAD : 0) |
+               (member(interpreter, state, "_is_param").is_true() ? TW_TENSOR_PARAMETER : 0);
   leaf.attributes = own_attributes(interpreter, state);
   return interpreter.document.add(std::move(leaf));
 }

@@ -37,6 +37,12 @@ pickle::Decoded decode_pickle(const Source &input, Document &document,
   return decoded;
 }
 
+Value next_pickle(SourceCursor &cursor, Document &document) {
+  const pickle::Decoded decoded = decode_pickle(cursor.rest(), document);
+  cursor.skip(decoded.size);
+  return decoded.root;
+}
+
 Value Call::arg(size_t index) const {
   return index < args.size() ? interpreter.resolve(args[index]) : Value();
 }
@@ -74,7 +80,7 @@ Value Interpreter::apply(Object &object, Value callable, Values args) {
   const pickle::Global &global = callable.global();
   if (!global.note) global.note = find_rule(global);
   const Rule &rule = *static_cast<const Rule *>(global.note);
-  return rule.apply ? rule.apply({*this, object, global, args}) : Value();
+  return rule.apply ? rule.apply({*this, document, document.heap, object, global, args}) : Value();
 }
 
 }  // namespace tw

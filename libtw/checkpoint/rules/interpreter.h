@@ -32,6 +32,8 @@ class Interpreter;
 // One record, as a rule sees it.
 struct Call {
   Interpreter &interpreter;
+  Document &document;
+  pickle::Heap &heap;
   pickle::Object &object;
   const pickle::Global &callable;
   Values args;
@@ -56,6 +58,8 @@ std::span<const Rule> torch_rules();
 // Decodes a pickle into the document's heap, for an Interpreter to run on.
 pickle::Decoded decode_pickle(const Source &input, Document &document,
                               const pickle::AfterBuild &after_build = nullptr);
+// Like decode_pickle(), for the pickle at the cursor. It moves the cursor past that pickle.
+Value next_pickle(SourceCursor &cursor, Document &document);
 
 // The dtype of a class such as "FloatStorage" or "FloatTensor". A quantized class gives the integer
 // dtype that it stores.
@@ -80,6 +84,7 @@ class Interpreter {
   // These accessors are like those of values.h, but they resolve the value first.
   std::optional<Values> sequence(Value value) { return sequence_of(resolve(value)); }
   std::optional<Values> mapping(Value value) { return mapping_of(resolve(value)); }
+  Values items(Value value) { return items_in(resolve(value)); }
   Value lookup(Value dict, std::string_view key) { return resolve(tw::lookup(resolve(dict), key)); }
   std::optional<Dims> dims(Value value) { return dims_of(resolve(value)); }
 

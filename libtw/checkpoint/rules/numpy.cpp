@@ -1,7 +1,7 @@
 // NumPy's arrays and scalars, whose data lies in the pickle itself.
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <ranges>
 
 #include "backend/cpu/convert.h"
 #include "checkpoint/pickle/literals.h"
@@ -23,7 +23,7 @@ Value opaque(const Call &call) {
 // An array of strings, dates, objects or records stays a record.
 Value not_a_tensor(const Call &call, Value dtype) {
   if (has_numeric_fields(dtype)) {
-    call.interpreter.document.report_loss(
+    call.document.report_loss(
         "a NumPy array of records is no tensor, and the numbers in it are left out; save each "
         "field as an array");
   }
@@ -39,7 +39,7 @@ std::shared_ptr<Storage> array_storage(const Call &call, Value data, ArrayType t
   const int64_t stored = static_cast<int64_t>(data.text_size());
   // Latin-1 text takes one or two bytes of UTF-8 for each byte of data.
   check_size(encoded ? std::clamp(size, stored / 2, stored) : stored);
-  const Source source = call.interpreter.document.heap.source_of(data);
+  const Source source = call.heap.source_of(data);
   if (!encoded && !type.byte_swapped && !source.shares_memory())
     return std::make_shared<Storage>(source);
 
@@ -59,27 +59,22 @@ std::shared_ptr<Storage> array_storage(const Call &call, Value data, ArrayType t
 Value array(const Call &call, const ArrayType &type, Value data, const Dims &stored_shape,
             const Dims &axes) {
   const View stored = c_order_view(nullptr, type.dtype, stored_shape);
-  Dims sorted = axes;
-  std::ranges::sort(sorted);
-  if (!data.is_bytes() || axes.size() != stored.ndim()) call.malformed();
+  const auto dims = std::views::iota(0, stored.ndim());
+  if (!data.is_bytes() || !std::ranges::is_permutation(axes, dims)) call.malformed();
   View layout = stored;
-  for (int dim = 0; dim < axes.size(); ++dim) {
-    if (sorted[dim] != dim) call.malformed();
-  }
   for (int dim = 0; dim < axes.size(); ++dim) {
     layout.shape[dim] = stored.shape[static_cast<int>(axes[dim])];
     layout.strides[dim] = stored.strides[static_cast<int>(axes[dim])];
   }
-  Document &document = call.interpreter.document;
   if (type.dtype == TW_DTYPE_UNKNOWN) {
-    return document.add(Leaf::unreadable(
+    return call.document.add(Leaf::unreadable(
         type.dtype, layout.shape,
         "it is a NumPy array of a dtype that torch lacks; save it as float32 or float64"));
   }
-  document.inflate(stored.byte_count());  // many arrays could be made of the same bytes
-  return document.add({.layout = layout,
-                       .storage = array_storage(call, data, type, stored.byte_count()),
-                       .flags = TW_TENSOR_NUMPY});
+  call.document.inflate(stored.byte_count());  // many arrays could be made of the same bytes
+  return call.document.add({.layout = layout,
+                            .storage = array_storage(call, data, type, stored.byte_count()),
+                            .flags = TW_TENSOR_NUMPY});
 }
 
 Value array_in_order(const Call &call, const ArrayType &type, Value data, Dims shape,
@@ -98,8 +93,8 @@ Value array_in_order(const Call &call, const ArrayType &type, Value data, Dims s
 // shape on.
 Values array_fields(Interpreter &interpreter, Value state) {
   constexpr size_t kMaxItemsBefore = 8;
-  const Values outer = interpreter.sequence(state).value_or(Values());
-  const Values inner = outer.empty() ? Values() : interpreter.sequence(outer[0]).value_or(Values());
+  const Values outer = interpreter.items(state);
+  const Values inner = outer.empty() ? Values() : interpreter.items(outer[0]);
   for (const Values items : {outer, inner}) {
     for (size_t i = 0; i + 4 <= items.size() && i <= kMaxItemsBefore; ++i) {
       if (items[i].is(Kind::Tuple) && items[i + 1].is(Kind::Object) &&
@@ -124,7 +119,7 @@ Value array_of_fields(const Call &call, Values fields, const ArrayType &type, Va
 // missing string with NaN.
 bool starts_with_numbers(Value objects) {
   constexpr size_t kMaxSearched = 64;
-  const Values items = sequence_of(objects).value_or(Values());
+  const Values items = items_in(objects);
   return std::ranges::any_of(items.first(std::min(items.size(), kMaxSearched)), [](Value item) {
     return meaning(item).is(Kind::Float) && !std::isnan(meaning(item).real());
   });
@@ -134,7 +129,7 @@ Value reconstruct(const Call &call) {
   const Values fields = array_fields(call.interpreter, call.object.state);
   if (fields.empty()) {
     if (call.object.state.present()) {
-      call.interpreter.document.report_loss(
+      call.document.report_loss(
           "an array of a NumPy subclass is pickled in a way of its own, and is left out; save it "
           "as a plain array");
     }
@@ -142,12 +137,11 @@ Value reconstruct(const Call &call) {
   }
   const ArrayType type = array_type(fields[1]);
   if (type.code.starts_with('O') && starts_with_numbers(fields[3])) {
-    call.interpreter.document.warn(
+    call.document.warn(
         "a NumPy array of objects is no tensor, though it holds numbers; save it as floats");
   }
   if (!type.is_numeric()) return not_a_tensor(call, fields[1]);
-  const Values state = sequence_of(call.object.state).value_or(Values());
-  if (state.size() != 5) call.interpreter.document.set_aside(call.object.state);
+  if (items_in(call.object.state).size() != 5) call.document.set_aside(call.object.state);
   return array_of_fields(call, fields, type, fields[3]);
 }
 
@@ -156,7 +150,7 @@ Value reconstruct(const Call &call) {
 Value reduced_array(const Call &call) {
   if (call.args.size() < 3 || !call.arg(1).is(Kind::Tuple)) call.malformed();
   Object &object = call.object;
-  call.interpreter.document.set_aside(call.arg(3));
+  call.document.set_aside(call.arg(3));
   object.callable = call.arg(0);
   object.args = call.arg(1);
   object.state = call.args[2];
@@ -170,13 +164,10 @@ Value masked_array(const Call &call) {
   if (fields.size() < 6) return reconstruct(call);
   const ArrayType type = array_type(fields[1]);
   if (!type.is_numeric()) return not_a_tensor(call, fields[1]);
-  pickle::Heap &heap = call.interpreter.document.heap;
-  const Value parts = heap.container(Kind::Dict);
-  heap.assign(parts, {Kind::String, "data"}, array_of_fields(call, fields, type, fields[3]));
-  heap.assign(parts, {Kind::String, "mask"},
-              array_of_fields(call, fields, {"b1", TW_BOOL}, fields[4]));
-  heap.assign(parts, {Kind::String, "fill_value"}, fields[5]);
-  call.object.state = parts;
+  call.object.state =
+      call.heap.dict({{"data", array_of_fields(call, fields, type, fields[3])},
+                      {"mask", array_of_fields(call, fields, {"b1", TW_BOOL}, fields[4])},
+                      {"fill_value", fields[5]}});
   return opaque(call);
 }
 
@@ -184,7 +175,7 @@ Value masked_array(const Call &call) {
 Value array_in_side_file(const Call &call) {
   const Value file = call.interpreter.lookup(call.object.state, "filename");
   if (!file.is_text()) call.malformed();
-  return call.interpreter.document.add(
+  return call.document.add(
       Leaf::unreadable(TW_DTYPE_UNKNOWN, {},
                        concat("an old joblib saved it apart, in ", quote(file.text()),
                               "; read the pickle with joblib.load, and dump it again")));
@@ -224,35 +215,25 @@ T converted(const Bytes &bytes, tw_dtype from, tw_dtype to) {
   return value;
 }
 
-Value text_scalar(const Call &call, const Bytes &utf32) {
-  std::string text;
-  for (int64_t at = 0; at + 4 <= utf32.size; at += 4) {
-    char32_t code;
-    std::memcpy(&code, utf32.data + at, sizeof code);
-    if (code > 0x10FFFF) call.malformed();
-    append_utf8(text, code);
-  }
-  text.erase(text.find_last_not_of('\0') + 1);
-  return call.interpreter.document.heap.text(Kind::String, text);
-}
-
 // scalar(dtype, data) becomes Python's own bool, int, float or str.
 Value scalar(const Call &call) {
   const ArrayType type = array_type(call.arg(0));
   const Value data = call.arg(1);
   if (!data.is_bytes() || data.text_size() >= pickle::Heap::kLongText) return opaque(call);
-  const bool is_text = type.code.starts_with('U');
-  if (!is_text && std::ssize(data.text()) != info(type.dtype).size) return opaque(call);
+  if (type.code.starts_with('U')) {
+    const std::optional<std::string> text = numpy_text(data.text(), type.byte_swapped);
+    if (!text) call.malformed();
+    return call.heap.text(Kind::String, *text);
+  }
+  if (std::ssize(data.text()) != info(type.dtype).size) return opaque(call);
   const Bytes bytes = copy_of(data.text());
-  if (type.byte_swapped) swap_byte_order(bytes, is_text ? TW_UINT32 : type.dtype);
-  if (is_text) return text_scalar(call, bytes);
+  if (type.byte_swapped) swap_byte_order(bytes, type.dtype);
   switch (info(type.dtype).kind) {
     case DTypeKind::Bool: return Value::boolean(bytes.data[0] != std::byte{0});
     case DTypeKind::Float: return Value(converted<double>(bytes, type.dtype, TW_FLOAT64));
     case DTypeKind::Signed: return Value::of(converted<int64_t>(bytes, type.dtype, TW_INT64));
     case DTypeKind::Unsigned:
-      return pickle::integer_from_bytes(std::string(bytes.chars()) + '\0',
-                                        call.interpreter.document.heap);
+      return pickle::integer_from_bytes(std::string(bytes.chars()) + '\0', call.heap);
     default: return opaque(call);
   }
 }

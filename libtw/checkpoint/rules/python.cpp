@@ -23,34 +23,30 @@ Value as_mapping(const Call &call, Value initial) {
     call.object.role = Object::Role::Mapping;
     return {};
   }
-  Heap &heap = call.interpreter.document.heap;
   pickle::Array flattened;
-  for (const Value item : call.interpreter.sequence(initial).value_or(Values())) {
+  for (const Value item : call.interpreter.items(initial)) {
     const std::optional<Values> pair = call.interpreter.sequence(item);
     if (!pair || pair->size() != 2) return {};
-    heap.append(flattened, *pair);
+    call.heap.append(flattened, *pair);
   }
-  prepend(heap, call.object.entries,
+  prepend(call.heap, call.object.entries,
           call.interpreter.mapping(initial).value_or(flattened.values()));
   call.object.role = Object::Role::Mapping;
   return {};
 }
 
-Value as_sequence(const Call &call, Value initial) {
-  prepend(call.interpreter.document.heap, call.object.items,
-          call.interpreter.sequence(initial).value_or(Values()));
+Value sequence(const Call &call) {
+  prepend(call.heap, call.object.items, call.interpreter.items(call.arg(0)));
   call.object.role = Object::Role::Sequence;
   return {};
 }
 
 Value mapping(const Call &call) { return as_mapping(call, call.arg(0)); }
 Value default_dict(const Call &call) { return as_mapping(call, call.arg(1)); }
-Value sequence(const Call &call) { return as_sequence(call, call.arg(0)); }
 
 template <Kind kKind>
 Value set(const Call &call) {
-  return call.interpreter.document.heap.container(
-      kKind, call.interpreter.sequence(call.arg(0)).value_or(Values()));
+  return call.heap.container(kKind, call.interpreter.items(call.arg(0)));
 }
 
 // Below protocol 3, bytes are _codecs.encode(text, "latin1").
@@ -59,11 +55,11 @@ Value encode(const Call &call) {
   if (!text.is(Kind::String) || !(encoding.is_text("latin1") || encoding.is_text("latin-1"))) {
     return {};
   }
-  if (text.text_size() >= size_t{pickle::kSmallestFile}) call.interpreter.document.has_bytes = true;
+  if (text.text_size() >= size_t{pickle::kSmallestFile}) call.document.has_bytes = true;
   if (text.text_size() >= Heap::kLongText) return text.as(Kind::Latin1);
   const std::optional<Bytes> bytes = pickle::decode_latin1(text.text());
   if (!bytes) call.malformed();
-  return call.interpreter.document.heap.text(Kind::Bytes, bytes->chars());
+  return call.heap.text(Kind::Bytes, bytes->chars());
 }
 
 template <Kind kKind>
@@ -78,7 +74,7 @@ Value bytes(const Call &call) {
 Value instance_of(const Call &call, Value type, Values args) {
   call.object.form = Object::Form::Instance;
   call.object.callable = type;
-  call.object.args = call.interpreter.document.heap.container(Kind::Tuple, args);
+  call.object.args = call.heap.container(Kind::Tuple, args);
   return call.interpreter.apply(call.object, type, args);
 }
 
@@ -91,9 +87,9 @@ Value new_object(const Call &call) {
 Value reconstructor(const Call &call) {
   if (call.args.size() != 3) return {};
   const Value content = call.arg(2);
-  Heap &heap = call.interpreter.document.heap;
-  if (content.is(Kind::Dict)) prepend(heap, call.object.entries, content.node().items.values());
-  if (content.is(Kind::List)) prepend(heap, call.object.items, content.node().items.values());
+  if (content.is(Kind::Dict))
+    prepend(call.heap, call.object.entries, content.node().items.values());
+  if (content.is(Kind::List)) prepend(call.heap, call.object.items, content.node().items.values());
   if (content.is(Kind::Tuple)) return instance_of(call, call.arg(0), content.node().items.values());
   const bool is_scalar = !content.has_node() && !content.is(Kind::None);
   return instance_of(call, call.arg(0), is_scalar ? call.args.subspan(2) : Values());

@@ -36,7 +36,7 @@ bool holds_tensors(Interpreter &interpreter, Value attributes) {
   const Values entries = attributes.node().items.values();
   return std::ranges::any_of(
       entries.first(std::min(entries.size(), kMaxSearched)), [&](Value item) {
-        const Values items = interpreter.sequence(item).value_or(Values());
+        const Values items = interpreter.items(item);
         return interpreter.resolve(items.empty() ? item : items[0]).is(Kind::Foreign);
       });
 }
@@ -53,8 +53,7 @@ Value attributes_in(Interpreter &interpreter, Value state) {
   const Values pair = state.is(Kind::Tuple) ? state.node().items.values() : Values();
   const auto is_table = [](Value part) { return part.is(Kind::Dict) || part.is(Kind::None); };
   if (pair.size() == 2 && std::ranges::all_of(pair, is_table)) {  // __dict__ and __slots__
-    for (const Value table : pair)
-      heap.append(attributes.node().items, mapping_of(table).value_or(Values()));
+    for (const Value table : pair) heap.append(attributes.node().items, entries_in(table));
   } else if (const std::optional<Values> entries = mapping_of(state)) {
     heap.append(attributes.node().items, *entries);
   } else {  // from the class's own __getstate__

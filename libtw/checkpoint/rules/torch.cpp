@@ -55,12 +55,11 @@ Value storage_from_id(Interpreter &interpreter, Values id) {
 
 // Outside torch.save, a storage pickles as the bytes of a legacy file that holds it.
 Value storage_from_bytes(const Call &call) {
-  Document &document = call.interpreter.document;
   const auto bytes =
-      call.arg(0).is_bytes() ? pickle::bytes_of(call.arg(0), document.heap) : std::nullopt;
+      call.arg(0).is_bytes() ? pickle::bytes_of(call.arg(0), call.heap) : std::nullopt;
   if (!bytes || !is_torch_legacy(bytes->peek(kSniffedBytes).chars())) call.malformed();
-  document.inflate(bytes->size());  // many storages could be made of the same bytes
-  return meaning(read_torch_legacy(*bytes, document));
+  call.document.inflate(bytes->size());  // many storages could be made of the same bytes
+  return meaning(read_torch_legacy(*bytes, call.document));
 }
 
 // Dense tensors -----------------------------------------------------------------------------------
@@ -101,23 +100,21 @@ Leaf strided(const Call &call, Values args, std::optional<tw_dtype> dtype = std:
     storage = byte_swapped(storage, layout.dtype);
   Leaf leaf = interpreter.document.strided(std::move(layout), offset.integer(), std::move(storage),
                                            source->offset, source->layout.byte_count());
-  if (args.size() > 4 && args[4].is(Kind::Bool) && args[4].integer())
-    leaf.flags = TW_TENSOR_REQUIRES_GRAD;
+  if (args.size() > 4 && args[4].is_true()) leaf.flags = TW_TENSOR_REQUIRES_GRAD;
   return leaf;
 }
 
 // Applies the lazy conjugate and negative bits.
 Value with_bits(const Call &call, Leaf &&leaf, Value metadata) {
-  if (!metadata.present()) return call.interpreter.document.add(std::move(leaf));
+  if (!metadata.present()) return call.document.add(std::move(leaf));
   for (const bool conjugate : {true, false}) {
-    const Value bit = call.interpreter.lookup(metadata, conjugate ? "conj" : "neg");
-    if (!bit.is(Kind::Bool) || !bit.integer()) continue;
+    if (!call.interpreter.lookup(metadata, conjugate ? "conj" : "neg").is_true()) continue;
     leaf.storage =
         changed_copy(leaf.storage, [conjugate, type = leaf.layout.dtype](const Bytes &bytes) {
           flip_signs(bytes, type, conjugate);
         });
   }
-  return call.interpreter.document.add(std::move(leaf));
+  return call.document.add(std::move(leaf));
 }
 
 // (storage, offset, shape, strides[, requires_grad, hooks[, metadata]])
@@ -134,9 +131,9 @@ Value tensor_instance(const Call &call) {
   const tw_dtype dtype = dtype_of_class(call.callable.name, "Tensor");
   const std::optional<Values> state = call.interpreter.sequence(call.object.state);
   if (dtype == TW_DTYPE_UNKNOWN || !state || state->size() != 4) return {};
-  Document &document = call.interpreter.document;
-  if (!required_dims(call, (*state)[2]).empty()) return document.add(strided(call, *state));
-  return document.add({c_order_view(nullptr, dtype, {0}), std::make_shared<Storage>(allocate(0))});
+  if (!required_dims(call, (*state)[2]).empty()) return call.document.add(strided(call, *state));
+  return call.document.add(
+      {c_order_view(nullptr, dtype, {0}), std::make_shared<Storage>(allocate(0))});
 }
 
 // Wrappers ----------------------------------------------------------------------------------------
@@ -148,20 +145,19 @@ Value first_argument(const Call &call) {
 
 // (tensor, requires_grad, hooks[, attributes])
 Value parameter(const Call &call) {
-  const Leaf *data = call.interpreter.document.leaf(first_argument(call));
+  const Leaf *data = call.document.leaf(first_argument(call));
   if (!data) return call.arg(0);
   Leaf leaf = *data;
-  const bool requires_grad = call.arg(1).is(Kind::Bool) && call.arg(1).integer();
-  leaf.flags = TW_TENSOR_PARAMETER | (requires_grad ? TW_TENSOR_REQUIRES_GRAD : 0);
+  leaf.flags = TW_TENSOR_PARAMETER | (call.arg(1).is_true() ? TW_TENSOR_REQUIRES_GRAD : 0);
   if (call.args.size() > 3) leaf.attributes = attributes_in(call.interpreter, call.args[3]);
-  return call.interpreter.document.add(std::move(leaf));
+  return call.document.add(std::move(leaf));
 }
 
 // An old Parameter or Variable has its data in one of three places: its first argument, the first
 // item of its state, or the entry "data" of its state.
 Value variable(const Call &call) {
   Interpreter &interpreter = call.interpreter;
-  const Values state = interpreter.sequence(call.object.state).value_or(Values());
+  const Values state = interpreter.items(call.object.state);
   for (const Value data : {call.arg(0), state.empty() ? Value() : interpreter.resolve(state[0]),
                            interpreter.lookup(call.object.state, "data")}) {
     if (data.is(Kind::Foreign)) return data;
@@ -170,7 +166,7 @@ Value variable(const Call &call) {
 }
 
 Value unreadable(const Call &call, tw_dtype dtype, const Dims &shape, std::string why) {
-  return call.interpreter.document.add(Leaf::unreadable(dtype, shape, std::move(why)));
+  return call.document.add(Leaf::unreadable(dtype, shape, std::move(why)));
 }
 
 Leaf of_unknown_kind(const Call &call) {
@@ -179,9 +175,7 @@ Leaf of_unknown_kind(const Call &call) {
                                  " makes; save it as a plain tensor"));
 }
 
-Value unknown_kind(const Call &call) {
-  return call.interpreter.document.add(of_unknown_kind(call));
-}
+Value unknown_kind(const Call &call) { return call.document.add(of_unknown_kind(call)); }
 
 bool makes_wrappers(Value rebuild) {
   return rebuild.is(Kind::Global) && (rebuild.global().name == "_rebuild_wrapper_subclass" ||
@@ -197,17 +191,16 @@ Value typed_tensor(const Call &call) {
   if (!inner.is(Kind::Foreign)) return unknown_kind(call);
   const Value attributes = attributes_in(call.interpreter, call.arg(3));
   if (!attributes.present()) return inner;
-  Document &document = call.interpreter.document;
-  Leaf leaf = *document.leaf(inner);
+  Leaf leaf = *call.document.leaf(inner);
   leaf.attributes = attributes;
   if (makes_wrappers(call.arg(0)))
     leaf = as_wrapper(call.interpreter, std::move(leaf), call.arg(1));
-  return document.add(std::move(leaf));
+  return call.document.add(std::move(leaf));
 }
 
 // From a device without storages, such as XLA: (tensor or array, dtype, device, requires_grad).
 Value device_tensor(const Call &call) {
-  const Leaf *data = call.interpreter.document.leaf(call.arg(0));
+  const Leaf *data = call.document.leaf(call.arg(0));
   const tw_dtype dtype = dtype_of(call, call.arg(1));
   if (!data) call.malformed();
   if (dtype == data->layout.dtype && !data->flags) return call.arg(0);
@@ -217,30 +210,28 @@ Value device_tensor(const Call &call) {
     source.tensor().read_into(view);
   });
   leaf.computed_implied = implied_elements(*data);
-  return call.interpreter.document.add(std::move(leaf));
+  return call.document.add(std::move(leaf));
 }
 
 // Tensors that are not dense ----------------------------------------------------------------------
 
 Value with_parts(const Call &call, Leaf leaf, const char *form, std::vector<Value> parts) {
-  pickle::Heap &heap = call.interpreter.document.heap;
-  parts.insert(parts.begin(), heap.sequence(leaf.layout.shape));
+  parts.insert(parts.begin(), call.heap.sequence(leaf.layout.shape));
   leaf.form = form;
-  leaf.parts = heap.container(Kind::Tuple, parts);
-  return call.interpreter.document.add(std::move(leaf));
+  leaf.parts = call.heap.container(Kind::Tuple, parts);
+  return call.document.add(std::move(leaf));
 }
 
 // (layout, (indices, values, shape[, is_coalesced])) or (layout, (compressed, plain, values,
 // shape))
 Value sparse_tensor(const Call &call) {
   Interpreter &interpreter = call.interpreter;
-  const Values named = call.arg(0).is(Kind::Object)
-                           ? interpreter.sequence(call.arg(0).object().args).value_or(Values())
-                           : Values();
+  const Values named =
+      call.arg(0).is(Kind::Object) ? interpreter.items(call.arg(0).object().args) : Values();
   const SparseLayout *layout =
       named.size() == 1 && named[0].is_text() ? sparse_layout(named[0].text()) : nullptr;
   if (!layout) return unknown_kind(call);
-  const Values given = interpreter.sequence(call.arg(1)).value_or(Values());
+  const Values given = interpreter.items(call.arg(1));
   const size_t tensor_count = layout->compressed ? 3 : 2;
   if (given.size() <= tensor_count) call.malformed();
   const Dims shape = required_dims(call, given[tensor_count]);
@@ -265,46 +256,43 @@ Value sparse_tensor(const Call &call) {
 // point) or (scheme, scales, zero points, axis).
 Value quantized_tensor(const Call &call) {
   Interpreter &interpreter = call.interpreter;
-  Document &document = interpreter.document;
-  const Leaf *storage = document.leaf(call.arg(0));
+  const Leaf *storage = call.document.leaf(call.arg(0));
   const Dims shape = required_dims(call, call.arg(2)), strides = required_dims(call, call.arg(3));
-  const Values quantizer = interpreter.sequence(call.arg(4)).value_or(Values());
+  const Values quantizer = interpreter.items(call.arg(4));
   if (!storage || !call.arg(1).is(Kind::Int) || quantizer.size() < 3) call.malformed();
   if (!storage->problem.empty()) return unreadable(call, TW_FLOAT32, shape, storage->problem);
   if (!storage->is_storage || !storage->form) call.malformed();
   for (const Value field : quantizer.first(3)) {
-    const Leaf *table = document.leaf(interpreter.resolve(field));
+    const Leaf *table = call.document.leaf(interpreter.resolve(field));
     if (table && !table->problem.empty())
       return unreadable(call, TW_FLOAT32, shape, table->problem);
     if (table && table->computed_from_others) call.malformed();
   }
-  Leaf leaf = dequantized(*storage, call.arg(1).integer(), shape, strides, quantizer, document);
+  Leaf leaf =
+      dequantized(*storage, call.arg(1).integer(), shape, strides, quantizer, call.document);
   return with_parts(call, std::move(leaf), "quantized",
-                    {document.heap.text(Kind::String, storage->form), call.arg(0), call.arg(1),
-                     document.heap.sequence(strides), call.arg(4)});
+                    {call.heap.text(Kind::String, storage->form), call.arg(0), call.arg(1),
+                     call.heap.sequence(strides), call.arg(4)});
 }
 
 Value meta_tensor(const Call &call) {
   const tw_dtype dtype = dtype_of(call, call.arg(0));
   Leaf leaf = Leaf::unreadable(dtype, required_dims(call, call.arg(1)),
                                "it is a meta tensor, which has a shape but no data");
-  if (dtype == TW_DTYPE_UNKNOWN) return call.interpreter.document.add(std::move(leaf));
-  if (call.arg(3).is(Kind::Bool) && call.arg(3).integer()) leaf.flags = TW_TENSOR_REQUIRES_GRAD;
-  pickle::Heap &heap = call.interpreter.document.heap;
-  return with_parts(
-      call, std::move(leaf), "meta",
-      {heap.text(Kind::String, info(dtype).name), heap.sequence(required_dims(call, call.arg(2)))});
+  if (dtype == TW_DTYPE_UNKNOWN) return call.document.add(std::move(leaf));
+  if (call.arg(3).is_true()) leaf.flags = TW_TENSOR_REQUIRES_GRAD;
+  return with_parts(call, std::move(leaf), "meta",
+                    {call.heap.text(Kind::String, info(dtype).name),
+                     call.heap.sequence(required_dims(call, call.arg(2)))});
 }
 
 Value nested_tensor(const Call &call) {
   constexpr std::string_view kArguments[] = {"buffer", "sizes", "strides", "storage_offsets"};
-  pickle::Heap &heap = call.interpreter.document.heap;
   Leaf leaf = of_unknown_kind(call);
-  leaf.attributes = heap.container(Kind::Dict);
+  leaf.attributes = call.heap.container(Kind::Dict);
   for (size_t i = 0; i < std::min(call.args.size(), std::size(kArguments)); ++i)
-    heap.assign(leaf.attributes, {Kind::String, kArguments[i]}, call.arg(i));
-  return call.interpreter.document.add(
-      as_wrapper(call.interpreter, std::move(leaf), Value(&call.callable)));
+    call.heap.assign(leaf.attributes, {Kind::String, kArguments[i]}, call.arg(i));
+  return call.document.add(as_wrapper(call.interpreter, std::move(leaf), Value(&call.callable)));
 }
 
 // (class, dtype, shape, ...)
@@ -321,22 +309,18 @@ Value wrapper_subclass(const Call &call) {
 Value graph_module(const Call &call) {
   if (!call.arg(0).is(Kind::Dict)) return {};
   call.object.state = call.arg(0);
-  call.object.args = call.interpreter.document.heap.container(Kind::Tuple);
+  call.object.args = call.heap.container(Kind::Tuple);
   return {};
 }
 
 // torch.compile's wrapper is rebuilt from (the module, the compiler's settings), and its state_dict
 // has the module under `_orig_mod`.
 Value compiled_module(const Call &call) {
-  pickle::Heap &heap = call.interpreter.document.heap;
   if (call.args.empty()) return {};
-  const Value modules = heap.container(Kind::Dict), state = heap.container(Kind::Dict);
-  heap.assign(modules, {Kind::String, "_orig_mod"}, call.args[0]);
-  heap.assign(state, {Kind::String, "_parameters"}, heap.container(Kind::Dict));
-  heap.assign(state, {Kind::String, "_buffers"}, heap.container(Kind::Dict));
-  heap.assign(state, {Kind::String, "_modules"}, modules);
-  call.object.state = state;
-  call.object.args = heap.container(Kind::Tuple);
+  call.object.state = call.heap.dict({{"_parameters", call.heap.dict({})},
+                                      {"_buffers", call.heap.dict({})},
+                                      {"_modules", call.heap.dict({{"_orig_mod", call.args[0]}})}});
+  call.object.args = call.heap.container(Kind::Tuple);
   return {};
 }
 
@@ -386,7 +370,7 @@ tw_dtype dtype_of_class(std::string_view name, std::string_view suffix) {
 }
 
 Value resolve_persistent_id(Interpreter &interpreter, Value id) {
-  const Values fields = interpreter.sequence(id).value_or(Values());
+  const Values fields = interpreter.items(id);
   if (fields.size() >= 2 && fields[0].is_text("module")) return interpreter.resolve(fields[1]);
   if (!fields.empty() && fields[0].is_text("storage")) {
     if (interpreter.storages.find) return storage_from_id(interpreter, fields);

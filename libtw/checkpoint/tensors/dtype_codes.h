@@ -23,4 +23,7 @@ std::string_view safetensors_code(tw_dtype dtype);
 tw_dtype dtype_of_torch_code(std::string_view code);
 std::string_view torch_code(tw_dtype dtype);
 
+// `number` is a ScalarType of torch's export schema, in which 0 is the unknown type.
+tw_dtype dtype_of_export_number(int64_t number);
+
 }  // namespace tw

@@ -1,6 +1,8 @@
 // NumPy's dtypes, as a pickle or a .npy header describes them.
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "checkpoint/pickle/value.h"
@@ -13,6 +15,10 @@ std::string_view without_byte_order(std::string_view code);
 
 // Whether a code such as "f4", without its byte order, is that of booleans or numbers.
 bool is_numeric_code(std::string_view code);
+
+// Converts one of NumPy's strings, which is UTF-32 padded with zeros, to UTF-8. Returns nothing if
+// the string holds a number that is no character.
+std::optional<std::string> numpy_text(std::string_view utf32, bool big_endian);
 
 struct ArrayType {
   std::string_view code;  // such as "f4", "U9" or "O8"; empty if the dtype is not known

@@ -270,14 +270,4 @@ Assembly put_together(Pieces pieces, Document &document) {
   return {std::move(leaf), stray_rank};
 }
 
-void fail_missing_rank(std::string_view evidence) {
-  fail(TW_ERR_FORMAT, "a rank is missing: ", evidence,
-       "; copy the files of every rank into the folder");
-}
-
-void fail_two_saves(std::string_view evidence) {
-  fail(TW_ERR_FORMAT, "the folder mixes two saves: ", evidence,
-       "; remove the stale files of the earlier save, or save into an empty folder");
-}
-
 }  // namespace tw

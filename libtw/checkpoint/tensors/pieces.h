@@ -46,7 +46,16 @@ inline constexpr std::string_view kOnlyASlice =
     "it is one rank's slice of a distributed tensor; open the folder that holds the files of all "
     "ranks";
 
-[[noreturn]] void fail_missing_rank(std::string_view evidence);
-[[noreturn]] void fail_two_saves(std::string_view evidence);
+template <class... Parts>
+[[noreturn]] void fail_missing_rank(const Parts &...evidence) {
+  fail(TW_ERR_FORMAT, "a rank is missing: ", evidence...,
+       "; copy the files of every rank into the folder");
+}
+
+template <class... Parts>
+[[noreturn]] void fail_two_saves(const Parts &...evidence) {
+  fail(TW_ERR_FORMAT, "the folder mixes two saves: ", evidence...,
+       "; remove the stale files of the earlier save, or save into an empty folder");
+}
 
 }  // namespace tw

@@ -48,7 +48,7 @@ void WalkTensors::read_named() {
     if (leaf.is_embedded || !is_dense(leaf) || is_left_out(leaf)) continue;
     if (Owned *added = reserve(leaf)) jobs.emplace_back(i, added);
   }
-  with_context([&] { return checkpoint_.name(); }, [&] { expansion_.check(); });
+  checkpoint_.with_label([&] { expansion_.check(); });
   parallel_for(std::ssize(jobs), num_threads(), [&](int64_t job) {
     jobs[job].second->bytes = copy_of_storage(checkpoint_.tensor(jobs[job].first));
   });

@@ -15,10 +15,9 @@ class Tree::Builder {
 
   const tw_value *build(Walk &&walk) {
     for (std::span<const tw_step> steps; !(steps = walk.next()).empty();) {
-      with_context([&] { return checkpoint_.name(); },
-                   [&] {
-                     for (const tw_step &step : steps) take(step);
-                   });
+      checkpoint_.with_label([&] {
+        for (const tw_step &step : steps) take(step);
+      });
     }
     return stack_.back();
   }

@@ -31,6 +31,10 @@ int32_t kind_of(Value value) {
   }
 }
 
+int64_t flags_of(const Leaf &leaf) {
+  return leaf.flags | (leaf.attributes.present() ? TW_TENSOR_ATTRIBUTES : 0);
+}
+
 Values if_present(const Value &value) { return {&value, value.present() ? 1u : 0u}; }
 
 // Decodes text that can't be handed out in place.
@@ -47,7 +51,7 @@ Bytes decoded(Value text) {
 }
 
 const Checkpoint &with_verified_pickles(const Checkpoint &checkpoint) {
-  with_context([&] { return checkpoint.name(); }, [&] { checkpoint.document().verify_pickles(); });
+  checkpoint.with_label([&] { checkpoint.document().verify_pickles(); });
   return checkpoint;
 }
 
@@ -166,10 +170,6 @@ bool Walk::give_container(Value value, bool whole) {
   if (items.empty()) return true;
   filling_.push({value, items, id});
   return false;
-}
-
-int64_t Walk::flags_of(const Leaf &leaf) const {
-  return leaf.flags | (leaf.attributes.present() ? TW_TENSOR_ATTRIBUTES : 0);
 }
 
 bool Walk::give_tensor(Value value) {
@@ -318,12 +318,11 @@ std::span<const tw_step> Walk::next() {
   held_bytes_ = 0;
   held_texts_.clear();
   held_tensors_.clear();
-  const auto fill_batch = [&] {
+  checkpoint_.with_label([&] {
     if (!std::exchange(started_, true)) give(document_.root);
     while (has_room() && !(making_.empty() && filling_.empty()))
       making_.empty() ? advance_filling() : advance_making();
-  };
-  with_context([&] { return checkpoint_.name(); }, fill_batch);
+  });
   failed_ = false;
   return {steps_.data(), count_};
 }

@@ -69,7 +69,6 @@ class Walk {
   uint32_t &id_of_text(Value original, Value text);
   tw_str held(Bytes text);
   tw_tensor *held(Tensor tensor);
-  int64_t flags_of(const Leaf &leaf) const;
 
   const Checkpoint &checkpoint_;
   const Document &document_;
