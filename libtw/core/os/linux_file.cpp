@@ -162,6 +162,7 @@ void File::keep_sample(int64_t offset, const Bytes &bytes) const {
 bool File::samples_are_unchanged(int fd) const {
   const std::lock_guard lock(mutex_);
   return std::ranges::all_of(samples_, [&](const Sample &sample) {
+    if (sample.size == 0) return true;  // an unused slot
     char bytes[kSampleBytes];
     return pread(fd, bytes, sample.size, sample.offset) == ssize_t{sample.size} &&
            hash_of({bytes, sample.size}) == sample.hash;
