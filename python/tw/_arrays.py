@@ -242,7 +242,8 @@ def to_torch(handle: Handle) -> torch.Tensor:
     import torch
 
     dtype, device = BY_CODE[handle._dtype_code], _streams.gpu_of(handle)
-    if not hasattr(torch, dtype):
+    # A tensor of unknown dtype can't be read, and reading it below raises the reason.
+    if dtype != "unknown" and not hasattr(torch, dtype):
         raise DTypeError(f"torch {torch.__version__} has no {dtype}; use a newer torch")
     if _reaches_torch_as_bits(dtype, device is None):
         return torch.from_numpy(to_numpy(handle, raw=True)).view(getattr(torch, dtype))
