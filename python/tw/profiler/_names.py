@@ -27,13 +27,15 @@ TENSOR_CORE_KERNEL = re.compile(
     r"""
     ^(?!.*(?:ffma|simt))  # cuBLAS and CUTLASS say so when a kernel runs on plain cores
     (?!triton_(?:poi|red|per|for)_)  # Inductor names these for the operators that they fuse
+    # These prepare or sum up the results of a kernel on tensor cores, whose name they repeat.
+    (?!.*(?:split_k_kernel|FlashAttn(?:FwdCombine|Bwd(?:Pre|Post)process)))
     .*(?:
         (?<![a-z\d])[hsicdz](?:884|1688|8816|16816|16832|16864|161616)(?!\d)  # an instruction
-      | (?<![a-z])tensorop(?![a-z]) | (?:Mma|OpClass)TensorOp  # not MIOpen's SubTensorOp
+      | (?<![a-z])(?-i:tensorop)(?![a-z]) | (?:Mma|OpClass)TensorOp  # not MIOpen's SubTensorOp
       | [hiwg]mma(?![px]) | (?<![a-z])umma  # not cummax
       | tensor\d+x\d+x\d+ | xmma_\w*(?:gemm|conv) | nvjet
-      | (?:flash_(?:fwd|bwd)_|fmha)(?!\w*(?:combine|dot_do_o|convert)) | FlashAttn(?:Fwd|Bwd)Sm
-      | _sdpa_ | triton_tem_
+      | (?:flash_(?:fwd|bwd)_|fmha)(?!\w*(?:combine|dot_do_o|OGradDotO|convert|clear))
+      | FlashAttn(?:Fwd|Bwd)Sm | _sdpa_ | triton_tem_
       | _MI\d+x\d+ | (?<![a-z])xdl | (?-i:Xdl) | mfma | igemm_\w+_gtcx  # AMD's matrix cores
     )
     """,
