@@ -111,6 +111,9 @@ def test_no_rank_is_blamed_for_a_call_that_another_lacks(tmp_path):
     truth = Job([(0, 1, 2)] * 6, slow=2, steps=1, jitter=600)
     (job,) = jobs_in(truth.write(tmp_path, {2: range(5)}, style="nccl seq"))
     assert [row["caused_waiting_us"] for row in job["ranks"]][:2] == [0, 0]
+    assert job["notes"] == [
+        "5 collectives could be matched on only some of the ranks, so waiting may be understated."
+    ]
 
 
 @pytest.mark.parametrize(("style", "straggler"), [("nccl", None), ("nccl seq", 1)])
@@ -121,6 +124,12 @@ def test_a_pairing_that_is_unsure_names_no_straggler(tmp_path, style, straggler)
     assert any("unsure" in note for note in job["notes"]) == (straggler is None)
 
 
+def test_one_rank_lacks_the_first_call_of_a_short_trace_and_the_other_the_last(tmp_path):
+    truth = Job([(0, 1)] * 5, slow=1, steps=1, jitter=600)
+    (job,) = jobs_in(truth.write(tmp_path, {0: [0], 1: [4]}))
+    assert total_waits(job) == {0: sum(truth.waits[0][1:4]), 1: 0}
+
+
 def test_a_rank_that_wakes_late_from_its_wait_keeps_its_partner(tmp_path):
     for rank in range(2):
         trace = Recording(distributedInfo={"rank": rank, "world_size": 2})
@@ -128,6 +137,21 @@ def test_a_rank_that_wakes_late_from_its_wait_keeps_its_partner(tmp_path):
             end = 200_000 * (at + 1)
             span = (end - 300, end) if rank else (end - 100_300, end + lag)
             trace.annotation("gloo:all_reduce", *span)
+        trace.write(tmp_path / f"rank{rank}.json")
+    (job,) = jobs_in(tmp_path)
+    assert (job["straggler"]["rank"], job["notes"]) == (1, [])
+
+
+def test_calls_that_run_side_by_side_may_end_in_any_order(tmp_path):
+    # DDP's buckets on Gloo's two threads, on a busy host. The times are in tenths of a millisecond.
+    spans = [
+        [(46, 1130), (63, 1157), (1130, 1290), (1157, 1305), (1290, 1446), (1305, 1463)],
+        [(1069, 1193), (1113, 1150), (1150, 1217), (1194, 1296), (1217, 1444), (1297, 1456)],
+    ]
+    for rank, calls in enumerate(spans):
+        trace = Recording(distributedInfo={"rank": rank, "world_size": 2})
+        for at, (start, end) in enumerate(calls):
+            trace.annotation("gloo:all_reduce", 100 * start, 100 * end, thread=20 + at)
         trace.write(tmp_path / f"rank{rank}.json")
     (job,) = jobs_in(tmp_path)
     assert (job["straggler"]["rank"], job["notes"]) == (1, [])
@@ -158,6 +182,18 @@ def test_ranks_of_different_runs_are_not_paired(tmp_path, style, later, seed, me
     jobs = jobs_in(tmp_path)
     assert columns(jobs, "traces", "straggler") == [(["a.json"], None), (["b.json"], None)]
     assert "different runs" in jobs[0]["notes"][-1]
+
+
+@pytest.mark.parametrize("style", ["gloo", "nccl seq"])
+@pytest.mark.parametrize("order", ["a0 b1 a1 b0", "a0 b0 b1 a1", "b1 a0 a1"])
+def test_two_runs_at_the_same_time_keep_their_own_ranks(tmp_path, style, order):
+    runs = {name: Job([(0, 1)] * 4, slow, seed=slow) for slow, name in enumerate("ab")}
+    for stamp, name in enumerate(order.split(), 1):
+        trace = runs[name[0]].trace(int(name[1]), style=style)
+        trace.write(tmp_path / f"{name}.{stamp}.pt.trace.json")
+    jobs = {" ".join(name[:2] for name in job["traces"]): job for job in jobs_in(tmp_path)}
+    assert set(jobs) == {"a0 a1", "b0 b1" if "b0" in order else "b1"}
+    assert total_waits(jobs["a0 a1"]) == {0: 0, 1: sum(runs["a"].waits[1])}
 
 
 def test_a_rank_that_the_first_run_lacks_joins_its_own(tmp_path):

@@ -47,16 +47,49 @@ def _nearest(a: Sequence, b: Sequence, offset: int) -> Array:
     return nearest
 
 
-def _partners(a: Sequence, b: Sequence, offset: int) -> tuple[Array, Array]:
+def _overlap(a: Sequence, b: Sequence, offset: int) -> Array:
+    """How long each call of ``a`` runs beside the one at its position in ``b``."""
+    lag = b.end - a.end - offset
+    overlap: Array = np.minimum(a.duration - np.maximum(-lag, 0), b.duration - np.maximum(lag, 0))
+    return overlap
+
+
+def _series(a: Sequence, b: Sequence) -> tuple[Array, Array]:
+    """For the calls of each rank, a number that those of one kind and one step share."""
+    width = max(a.step.max(), b.step.max()) + 1
+    return a.kind * width + a.step, b.kind * width + b.step
+
+
+def _in_order(a: Sequence, b: Sequence, offset: int) -> tuple[Array, Array]:
+    """The calls of each series that is as long on both ranks, and in which all pairs overlap.
+
+    Ranks start their collectives in the same order. They may finish them in different orders,
+    since Gloo runs several at once.
+    """
+    series = _series(a, b)
+    size = max(each.max() for each in series) + 1
+    complete = np.equal(*(np.bincount(each, minlength=size) for each in series))
+    orders = (
+        np.lexsort((calls.end - calls.duration, each))
+        for calls, each in zip((a, b), series, strict=True)
+    )
+    ours, theirs = (
+        order[complete[each[order]]] for order, each in zip(orders, series, strict=True)
+    )
+    overlap = _overlap(a.select(ours), b.select(theirs), offset)
+    apart = overlap <= np.minimum(a.duration[ours], b.duration[theirs]) / 20
+    kept = ~np.isin(series[0][ours], series[0][ours[apart]])
+    return ours[kept], theirs[kept]
+
+
+def _by_end(a: Sequence, b: Sequence, offset: int) -> tuple[Array, Array]:
     """The calls that are each other's nearest, and that run at the same time."""
     theirs = _nearest(a, b, offset)
     mutual = _nearest(b, a, -offset)[theirs] == np.arange(len(theirs))
     ours = np.flatnonzero(mutual & (a.kind == b.kind[theirs]))
     theirs = theirs[ours]
     lag = b.end[theirs] - a.end[ours] - offset
-    overlap = np.minimum(
-        a.duration[ours] - np.maximum(-lag, 0), b.duration[theirs] - np.maximum(lag, 0)
-    )
+    overlap = _overlap(a.select(ours), b.select(theirs), offset)
     # Calls that merely touch are consecutive ones. But partners may miss each other if one is
     # brief, or if a busy host wakes the one that waited a little late.
     longer = np.maximum(a.duration[ours], b.duration[theirs])
@@ -64,6 +97,14 @@ def _partners(a: Sequence, b: Sequence, offset: int) -> tuple[Array, Array]:
     noise = 5 * np.median(np.abs(lag[together])) if together.any() else 0
     together |= np.abs(lag) <= np.clip(noise, _JITTER_NS, 20 * _JITTER_NS)
     return ours[together], theirs[together]
+
+
+def _partners(a: Sequence, b: Sequence, offset: int) -> tuple[Array, Array]:
+    """Pair calls in order where neither rank lacks any, and the others by their ends."""
+    ours, theirs = _in_order(a, b, offset)
+    here, there = _by_end(a, b, offset)
+    free = ~(np.isin(here, ours) | np.isin(there, theirs))
+    return np.append(ours, here[free]), np.append(theirs, there[free])
 
 
 def _attempt(a: Sequence, b: Sequence, offset: int) -> Alignment | None:
@@ -105,9 +146,9 @@ def _is_rival(other: Alignment, best: Alignment) -> bool:
 
 def align(a: Sequence, b: Sequence) -> Alignment | None:
     """The partners of ``a`` in ``b``, or None if it is unsure which they are."""
-    width = max(a.step.max(), b.step.max()) + 1
+    series = _series(a, b)
     (ours, our_counts), (theirs, their_counts) = (
-        np.unique(each.kind * width + each.step, return_counts=True) for each in (a, b)
+        np.unique(each, return_counts=True) for each in series
     )
     shared, here, there = np.intersect1d(ours, theirs, return_indices=True)
     possible = int(np.minimum(our_counts[here], their_counts[there]).sum())
@@ -116,13 +157,14 @@ def align(a: Sequence, b: Sequence) -> Alignment | None:
     agreed = unshifted if unshifted and unshifted.same_clock else None
     if not possible or (agreed and agreed.score >= possible and agreed.spread <= _JITTER_NS):
         return agreed
-    anchors = np.flatnonzero(np.isin(a.kind * width + a.step, shared))
+    anchors = np.flatnonzero(np.isin(series[0], shared))
     attempts = [unshifted, *(_attempt(a, b, guess) for guess in sorted(_guesses(a, b, anchors)))]
     found = [each for each in attempts if each and 2 * each.score >= possible]
     # Under some offset, any one call has a partner.
     found = [each for each in found if each.same_clock or each.score >= min(possible, 2)]
     # In a regular workload, a shift by whole calls also finds partners, but they end further apart.
-    tightest = min((each.spread for each in found if each.score >= 4), default=np.inf)
+    proven = (each for each in found if each.score + each.same_clock >= 4)
+    tightest = min((each.spread for each in proven), default=np.inf)
     found = [each for each in found if each.spread <= 10 * (tightest + _JITTER_NS)]
     if not found:
         return None

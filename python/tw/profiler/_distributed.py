@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tw._text import counted
 from tw.profiler._analysis import Analysis
 from tw.profiler._jobs import recorded_together
 from tw.profiler._pairing import POINT_TO_POINT, lacks_group, pair
@@ -34,6 +35,12 @@ class Job(NamedTuple):
         return {"traces": self.traces, "straggler": self.straggler, "notes": self.notes} | tables
 
 
+class Waits(NamedTuple):
+    of_calls: list[Array]  # how long each call of each rank waited for other ranks, or NaN
+    caused: Array  # by each rank
+    incomplete: int  # the collectives that several members recorded, but not all
+
+
 def jobs(analyses: Iterable[Analysis]) -> list[Job]:
     found = recorded_together(analyses)
     runs = Counter(ranks[0].file.run for ranks in found)
@@ -49,8 +56,8 @@ def _group_sizes(ranks: list[Analysis]) -> list[Array]:
     ]
 
 
-def _waits(ranks: list[Analysis], numbers: list[Array]) -> tuple[list[Array], Array]:
-    """How long each call waited for other ranks, or NaN, and the waiting that each rank caused.
+def _waits(ranks: list[Analysis], numbers: list[Array]) -> Waits:
+    """Measure the waiting in the calls that share a number.
 
     A collective ends on all ranks together, so the rank on which it is shortest came last, and
     the others waited for the difference. That needs no common clock.
@@ -69,12 +76,12 @@ def _waits(ranks: list[Analysis], numbers: list[Array]) -> tuple[list[Array], Ar
     for analysis, at in zip(
         ranks, np.split(np.arange(len(number)), np.cumsum(lengths)[:-1]), strict=True
     ):
-        counted = (others[at] > 0) & (analysis.calls.step >= 0)
+        known = (others[at] > 0) & (analysis.calls.step >= 0)
         # Collectives may run side by side.
-        own = without_overlap(analysis.calls.start, waited[at] * counted)
-        waits.append(np.where(counted, own, np.nan))
+        own = without_overlap(analysis.calls.start, waited[at] * known)
+        waits.append(np.where(known, own, np.nan))
         np.add.at(caused, last[partners.of[at]], own * is_whole[at] / np.maximum(others[at], 1))
-    return waits, caused
+    return Waits(waits, caused, len(np.unique(number[(others > 0) & ~is_whole])))
 
 
 def _known_sums(groups: Array, waits: Array, count: int) -> Array:
@@ -105,7 +112,7 @@ def _collectives(analysis: Analysis, waits: Array) -> Table:
 def _job(ranks: list[Analysis], is_alone: bool) -> Job:
     """``is_alone`` says that the run's folder holds no other job."""
     numbers, unsure = pair(ranks)
-    waits, caused = _waits(ranks, numbers)
+    waits, caused, incomplete = _waits(ranks, numbers)
     means, steps = [], []
     for analysis, waited, blame in zip(ranks, waits, caused.tolist(), strict=True):
         calls, table = analysis.calls, dict(analysis.tables["overlap"])
@@ -128,6 +135,11 @@ def _job(ranks: list[Analysis], is_alone: bool) -> Job:
     tables = [table_of(means), joined(steps), joined(map(_collectives, ranks, waits))]
     names = [analysis.file.name for analysis in ranks]
     notes = _notes(ranks, waits, is_alone)
+    if incomplete:
+        notes.append(
+            f"{counted(incomplete, 'collective')} could be matched on only some of the ranks, "
+            "so waiting may be understated."
+        )
     if unsure:
         notes.append(
             f"No straggler is named, because it is unsure which calls of "

@@ -15,6 +15,11 @@ _MAX_SKEW_NS = 60 * 10**9
 _AGREEMENT_NS = (5000, 100_000)
 
 
+def _gap(a: Analysis, b: Analysis) -> int:
+    """The time between two recordings, which is negative if they overlap."""
+    return max(a.origin.start_ns, b.origin.start_ns) - min(a.origin.end_ns, b.origin.end_ns)
+
+
 def _may_join(a: Analysis, b: Analysis, skew: int) -> bool:
     """Whether two traces are of different ranks, and of the same steps at the same time."""
     if (a.rank, b.rank) == (None, None):
@@ -24,32 +29,49 @@ def _may_join(a: Analysis, b: Analysis, skew: int) -> bool:
         return False
     if a.steps and b.steps and set(a.tables["steps"]["step"]).isdisjoint(b.tables["steps"]["step"]):
         return False
-    gap = max(a.origin.start_ns, b.origin.start_ns) - min(a.origin.end_ns, b.origin.end_ns)
+    gap = _gap(a, b)
     if a.origin.host and b.origin.host:
         return gap <= (0 if a.origin.host == b.origin.host else skew)
     return gap <= (skew if skew > _USUAL_SKEW_NS else 0)  # they may well share a clock
 
 
-def _end_together(a: Analysis, b: Analysis) -> bool:
-    """Whether the ranks' collectives end a constant time apart, as those of two runs don't."""
+def _disagreement(a: Analysis, b: Analysis) -> float:
+    """How much the time between the ends of partners varies. In one run, it is usually under 1."""
     ours, theirs = pair([a, b]).numbers
     numbers, here, there = np.intersect1d(ours, theirs, return_indices=True)
     here, there = here[numbers >= 0], there[numbers >= 0]
     if len(here) < 2:
-        return False
+        return np.inf
     lags = (a.calls.start + a.calls.duration)[here] - (b.calls.start + b.calls.duration)[there]
     spread = np.median(np.abs(lags - np.median(lags)))
     shorter = np.median(np.minimum(a.calls.duration[here], b.calls.duration[there]))
-    return bool(spread <= np.clip(shorter / 100, *_AGREEMENT_NS))
+    return float(spread / np.clip(shorter / 100, *_AGREEMENT_NS))
+
+
+def _has_better(a: Analysis, b: Analysis, traces: list[Analysis], skew: int) -> bool:
+    """Whether another run recorded the rank of ``b`` at the same time, and fits ``a`` better."""
+    return b.rank is not None and any(
+        _disagreement(a, other) < _disagreement(a, b)
+        for other in traces
+        if other is not b and other.rank == b.rank
+        if _gap(other, b) <= 0 and _may_join(a, other, skew)
+    )
 
 
 def _merged(parts: list[list[Analysis]], skew: int) -> list[list[Analysis]]:
     """Add each part to the job that it fits, and of several to the one that started nearest it."""
     jobs: list[list[Analysis]] = []
+    traces = [each for part in parts for each in part]
     for part in parts:
         fits = [job for job in jobs if all(_may_join(a, b, skew) for a in job for b in part)]
+        fits = [
+            job
+            for job in fits
+            if not _has_better(job[0], part[0], traces, skew)
+            and not _has_better(part[0], job[0], traces, skew)
+        ]
         if skew > _USUAL_SKEW_NS:
-            fits = [job for job in fits if any(_end_together(a, part[0]) for a in job)]
+            fits = [job for job in fits if any(_disagreement(a, part[0]) <= 1 for a in job)]
         start = part[0].origin.start_ns
         if nearest := min(fits, key=lambda job: abs(job[0].origin.start_ns - start), default=None):
             nearest.extend(part)
