@@ -50,12 +50,16 @@ def _disagreement(a: Analysis, b: Analysis) -> float:
 
 def _has_better(a: Analysis, b: Analysis, traces: list[Analysis], skew: int) -> bool:
     """Whether another run recorded the rank of ``b`` at the same time, and fits ``a`` better."""
-    return b.rank is not None and any(
-        _disagreement(a, other) < _disagreement(a, b)
+    rivals = [
+        other
         for other in traces
-        if other is not b and other.rank == b.rank
+        if b.rank is not None and other is not b and other.rank == b.rank
         if _gap(other, b) <= 0 and _may_join(a, other, skew)
-    )
+    ]
+    if not rivals:
+        return False
+    own = _disagreement(a, b)
+    return any(_disagreement(a, other) < own for other in rivals)
 
 
 def _merged(parts: list[list[Analysis]], skew: int) -> list[list[Analysis]]:
