@@ -23,6 +23,7 @@ LAYERS = {
         "walk",
         "*",
         "formats",
+        "quantized",
         "rules index containers",
         "tensors",
         "document",

@@ -13,6 +13,8 @@
 
 namespace tw {
 
+class QuantizedMatrix;
+
 // A Storage that has a source reads it when its address is first asked for, and frees that memory
 // when the last Hold is destroyed. While it is not loaded, copies come straight from the source. A
 // Storage is thread-safe, apart from require_alignment().
@@ -40,7 +42,9 @@ class Storage {
 
   explicit Storage(Bytes bytes)
       : bytes_(std::move(bytes)), loaded_(true), exposed_(true), permanent_(true) {}
-  explicit Storage(Source source) : source_(std::move(source)) {}
+  // `codes`, if given, is what `source` decodes.
+  explicit Storage(Source source, std::shared_ptr<const QuantizedMatrix> codes = {})
+      : source_(std::move(source)), codes_(std::move(codes)) {}
 
   // A storage that throws this error whenever it is read.
   static std::shared_ptr<Storage> unreadable(tw_status status, std::string why);
@@ -71,6 +75,9 @@ class Storage {
   // Returns the bytes that the storage was made from. Call it only on such a storage.
   const Bytes &given_bytes() const { return bytes_; }
 
+  // Null unless the storage was made from codes. See tensor/quantized.h.
+  const std::shared_ptr<const QuantizedMatrix> &codes() const { return codes_; }
+
   // All the bytes, verified, in memory that is the caller's alone.
   Bytes copy();
   int64_t size();
@@ -91,6 +98,7 @@ class Storage {
   ForkSafeLock mutex_;
   std::atomic<int32_t> holds_ = 0;
   Source source_;
+  const std::shared_ptr<const QuantizedMatrix> codes_;
   Bytes bytes_;
   std::vector<bool> missing_;  // for each block of bytes_; empty unless it is loaded in blocks
   int32_t alignment_ = 1;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checkpoint/input/cursor.h"
+#include "tensor/quantized.h"
 
 namespace tw {
 namespace {
@@ -36,6 +37,15 @@ Leaf Leaf::computed(tw_dtype dtype, const Dims &shape, std::function<void(const 
         return bytes;
       }));
   return {.layout = layout, .storage = std::move(storage), .computed_from_others = true};
+}
+
+Leaf Leaf::quantized(const Dims &shape, Quantized matrix, const char *scheme,
+                     int64_t stored_bytes) {
+  return {.layout = c_order_view(nullptr, TW_FLOAT32, shape),
+          .storage = storage_of(std::move(matrix)),
+          .computed_from_others = true,
+          .scheme = scheme,
+          .stored_bytes = stored_bytes};
 }
 
 Document::~Document() {

@@ -10,6 +10,7 @@
 #include "checkpoint/input/limits.h"
 #include "checkpoint/pickle/heap.h"
 #include "core/os/file.h"
+#include "core/quantized.h"
 #include "tensor/tensor.h"
 
 namespace tw {
@@ -44,6 +45,11 @@ struct Leaf {
   Value wrapper{};     // for a wrapper subclass, the object that TW_TREE_WRAPPERS describes
   int64_t computed_implied = 0;  // for a computed tensor: see implied_elements()
 
+  // For a weight that was saved quantized: the name of its scheme, such as "GPTQ" or "Q4_K", and
+  // the size of all its stored parts.
+  const char *scheme = nullptr;
+  int64_t stored_bytes = 0;
+
   Tensor tensor() const { return {layout, storage, offset}; }
 
   // Makes a tensor that is listed, but raises `problem` when it is read.
@@ -52,6 +58,10 @@ struct Leaf {
 
   // A tensor in C order whose elements `fill` writes when they are first needed.
   static Leaf computed(tw_dtype dtype, const Dims &shape, std::function<void(const View &)> fill);
+
+  // A float32 tensor in C order with the values of `matrix`, which has as many as `shape`.
+  static Leaf quantized(const Dims &shape, Quantized matrix, const char *scheme,
+                        int64_t stored_bytes);
 };
 
 struct Warning {
@@ -68,6 +78,8 @@ struct OpenSettings {
   Reading reading = Reading::OnUse;
   bool salvage = false;
   bool allow_empty = false;
+  bool raw =
+      false;  // whether to list the stored parts of quantized weights, instead of the weights
   // Receives the number of bytes read so far, while a pipe is being opened.
   std::function<void(int64_t)> progress{};
 };
@@ -77,6 +89,7 @@ class Document {
   explicit Document(const OpenSettings &settings)
       : limits(settings.limits),
         salvage(settings.salvage),
+        raw(settings.raw),
         heap(limits.max_index_bytes),
         reading_(settings.reading),
         progress_(settings.progress) {}
@@ -145,7 +158,7 @@ class Document {
   void verify_pickles() const;
 
   const Limits limits;
-  const bool salvage;
+  const bool salvage, raw;
   pickle::Heap heap;
   Value root;
   pickle::Array asides;
