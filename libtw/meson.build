@@ -348,6 +348,7 @@ tw_sources = [
   'ops/gemm/cpu/patch_source.cpp',
   'ops/gemm/cpu/plan.cpp',
   'ops/gemm/cpu/prepared.cpp',
+  'ops/gemm/cpu/quantize.cpp',
   'ops/gemm/cpu/route.cpp',
   'ops/gemm/cpu/rows.cpp',
   'ops/gemm/cuda/gemm.cpp',

@@ -23,10 +23,24 @@ Linear::Linear(const View &weight, const std::optional<View> &bias, tw_dtype qua
     : settings_(settings),
       weight_{nullptr, weight.dtype, weight.shape},
       packed_(checked(weight, bias, quantize), quantize, *settings.set, settings.max_threads) {
+  copy_bias(bias);
+}
+
+Linear::Linear(const QuantizedMatrix &weight, const std::optional<View> &bias,
+               const Settings &settings)
+    : settings_(settings),
+      weight_{nullptr, TW_FLOAT32, {weight.coding().rows, weight.coding().columns}},
+      packed_(weight, *settings.set, settings.max_threads) {
+  check_parameters(weight_, bias, 0);
+  if (bias) check_readable(*bias, "the bias");
+  copy_bias(bias);
+}
+
+void Linear::copy_bias(const std::optional<View> &bias) {
   if (!bias) return;
-  const tw_dtype sums = sum_dtype(weight.dtype);
+  const tw_dtype sums = sum_dtype(weight_.dtype);
   bias_ = allocate(bias->count() * info(sums).size);
-  copy(*bias, c_order_view(bias_.data, sums, bias->shape), settings.max_threads);
+  copy(*bias, c_order_view(bias_.data, sums, bias->shape), settings_.max_threads);
 }
 
 void Linear::apply(View x, View y, const IndexViews &indices, int max_threads) const {

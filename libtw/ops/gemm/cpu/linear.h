@@ -13,6 +13,8 @@ class Linear {
   // `quantize` is the dtype of a weight format with scales, or 0 to keep the weight's dtype.
   Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
          const Settings &settings);
+  // The layer's weight() is then float32.
+  Linear(const QuantizedMatrix &weight, const std::optional<View> &bias, const Settings &settings);
 
   // The original weight's dtype and shape. The view has no data.
   const View &weight() const { return weight_; }
@@ -20,6 +22,8 @@ class Linear {
   void apply(View x, View y, const IndexViews &indices, int max_threads) const;
 
  private:
+  void copy_bias(const std::optional<View> &bias);
+
   Settings settings_;
   View weight_;
   PackedWeight packed_;

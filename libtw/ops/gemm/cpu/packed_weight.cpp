@@ -83,6 +83,21 @@ PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const Instruct
   if (quantize) check_row_scales(weight, column_scales());
 }
 
+PackedWeight::PackedWeight(const QuantizedMatrix &weight, const InstructionSet &set,
+                           int max_threads) {
+  HostBuffer values(TW_FLOAT32, {weight.coding().rows, weight.coding().columns});
+  weight.read_values(0, weight.coding().rows, reinterpret_cast<float *>(values.view.data));
+  *this = PackedWeight(values.view, 0, set, max_threads);
+  values_ = std::move(values.memory);
+}
+
+void PackedWeight::read_rows(const int64_t *indices, int64_t count, float *into) const {
+  const int64_t k = view_.shape[0];
+  for (int64_t i = 0; i < count; ++i) {
+    std::copy_n(reinterpret_cast<const float *>(values_.data) + indices[i] * k, k, into + i * k);
+  }
+}
+
 // Quantizes `rows`, which start at row `first` of the weight, and points `rows` at the result.
 // Returns the result's memory.
 Bytes PackedWeight::quantize(View &rows, int64_t first, const WeightFormat &format) const {

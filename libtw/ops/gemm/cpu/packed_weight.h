@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/bytes.h"
+#include "core/quantized.h"
 #include "core/view.h"
 #include "ops/gemm/weights/format.h"
 
@@ -13,6 +14,15 @@ class PackedWeight {
   // `weight` is one matrix (n, k) or a stack of them (..., n, k), with any strides. `quantize` is
   // the dtype of a weight format with scales, which takes only one matrix, or 0 to keep the dtype.
   PackedWeight(const View &weight, tw_dtype quantize, const InstructionSet &set, int max_threads);
+  // Repacks the codes without rounding them again, and keeps no reference to `weight`. A product
+  // with it takes an A of float32, float16 or bfloat16.
+  PackedWeight(const QuantizedMatrix &weight, const InstructionSet &set, int max_threads);
+
+  int64_t byte_count() const { return panels_.size + scales_.size; }
+
+  // Writes the values of `count` rows of a weight that was made from a QuantizedMatrix, in C order
+  // and on the calling thread. The caller has checked the indices. It allocates nothing.
+  void read_rows(const int64_t *indices, int64_t count, float *into) const;
 
   // B (..., k, n), for a product that has `b_is_packed` set. The last two strides are 0.
   const View &view() const { return view_; }
@@ -23,7 +33,7 @@ class PackedWeight {
   Bytes quantize(View &rows, int64_t first, const WeightFormat &format) const;
 
   View view_;
-  Bytes panels_, scales_;
+  Bytes panels_, scales_, values_;
 };
 
 }  // namespace tw::gemm
