@@ -326,7 +326,10 @@ enum {
   TW_OPEN_MMAP = 4,
   /* Open a file even if it has weights and none of them can be listed as a tensor, so that its
    * other values can be read. Without this flag, such a file is TW_ERR_UNSUPPORTED. */
-  TW_OPEN_ALLOW_EMPTY = 8
+  TW_OPEN_ALLOW_EMPTY = 8,
+  /* List the stored parts of each quantized weight, such as its codes and its scales, instead of
+   * the weight. The provider and models then take the parts as ordinary tensors. */
+  TW_OPEN_RAW = 16
 };
 
 typedef struct tw_open_options {
@@ -354,8 +357,11 @@ typedef struct tw_open_options {
 
 /* Opens a checkpoint: a file of any format in docs/formats.md, a sharded model's index, or a
  * folder. The format is recognized by the file's content, not by its extension. Nothing that the
- * file names is imported or called, and no tensor's elements are read. This call checks every
- * tensor against the bounds of its storage.
+ * file names is imported or called. This call checks every tensor against the bounds of its
+ * storage, and reads no elements but those that describe how a weight is quantized.
+ *
+ * A weight in one of the schemes of docs/quantization.md is one float32 tensor with its true shape,
+ * and is decoded when it is read. Its scheme may come from a config file in the same folder.
  *
  * Tensors are writable, but writes never reach the file. Tensors that share a storage see each
  * other's writes. A write lasts only while some tensor of that storage is held. Close the result
@@ -401,6 +407,13 @@ TW_API const char *tw_checkpoint_problem(const tw_checkpoint *checkpoint, size_t
 /* The form in which tensor `index` was saved, as TW_TREE_PARTS lists them, or NULL for a dense
  * tensor. The string is static. Thread-safe. */
 TW_API const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index);
+
+/* The scheme in which weight `index` is quantized, such as "GPTQ" or "Q4_K", or NULL for any other
+ * tensor. If there is a scheme, `out_bytes` receives the size of the weight's codes, scales and
+ * other parts in the file, and `out_bits` that size in bits for each weight. Either may be NULL.
+ * The text belongs to `checkpoint`. Thread-safe. */
+TW_API const char *tw_checkpoint_scheme(const tw_checkpoint *checkpoint, size_t index,
+                                        uint64_t *out_bytes, double *out_bits);
 
 /* Stores the index of the first tensor that views exactly the same stored elements as tensor
  * `index`, in any shape. The result is `index` itself unless that tensor is tied to an earlier one.
@@ -464,7 +477,10 @@ enum {
   TW_WARNING_REMARK = 0,     /* no numeric values are left out */
   TW_WARNING_UNREADABLE = 1, /* the same text as a tw_checkpoint_problem() */
   TW_WARNING_LOSS = 2,       /* numeric values in the file are left out */
-  TW_WARNING_UNNAMED = 3     /* a tensor has no name, and only tw_checkpoint_tree() gives it */
+  TW_WARNING_UNNAMED = 3,    /* a tensor has no name, and only tw_checkpoint_tree() gives it */
+  /* The stored parts of quantized weights are listed, since their scheme is unknown or its config
+   * is missing. The provider, a model and a conversion to another dtype refuse such parts. */
+  TW_WARNING_UNDECODED = 4
 };
 
 /* The TW_WARNING_* kind of warning `index`. Thread-safe. */
@@ -554,7 +570,8 @@ typedef struct tw_tree tw_tree;
 
 /* Reads the whole value into memory of its own. Tensors that shared a storage in the file still
  * share it. The tw_value of each such tensor has one item, which is the shared storage as a tensor
- * of bytes. Free the tree with tw_tree_free(). The tree may outlast `checkpoint`. Thread-safe. */
+ * of bytes. Quantized weights are in their stored parts, with or without TW_OPEN_RAW. Free the tree
+ * with tw_tree_free(). The tree may outlast `checkpoint`. Thread-safe. */
 TW_API tw_status tw_checkpoint_tree(const tw_checkpoint *checkpoint, const tw_tree_options *options,
                                     tw_tree **out, tw_error *err);
 
@@ -751,9 +768,10 @@ typedef struct tw_load_options {
   tw_map_name_fn map_name;     /* renames each tensor of this load */
   tw_preprocess_fn preprocess; /* runs once, after the tensors have been merged in */
   void *context;               /* passed to each callback */
-  /* Without `skip`, a load fails on a tensor that is unreadable or complex, and on values that have
-   * no name (see tw_checkpoint_check_whole()). With `skip`, the load leaves them out, and calls
-   * `skip` for each. For values that have no name, `skip` gets an empty name. */
+  /* Without `skip`, a load fails on a tensor that is unreadable or complex, on the parts of a weight
+   * that can't be decoded (see TW_WARNING_UNDECODED), and on values that have no name (see
+   * tw_checkpoint_check_whole()). With `skip`, the load leaves them out, and calls `skip` for each.
+   * For values that have no name, `skip` gets an empty name. */
   tw_skip_fn skip;
 } tw_load_options;
 
@@ -946,6 +964,14 @@ typedef struct tw_apply_options {
  * Thread-safe. */
 TW_API tw_status tw_linear_new(const tw_view *weight, const tw_view *bias,
                                const tw_linear_options *options, tw_linear **out, tw_error *err);
+
+/* As tw_linear_new(). If `weight` is a quantized weight from a checkpoint, or consecutive rows of
+ * one such as an expert of a stack, the layer repacks its codes and never holds its float32 values.
+ * The weight is rounded again only if `quantize` asks for fewer bits than the codes have, or for
+ * TW_INT8 where the codes are 8-bit floats. Thread-safe. */
+TW_API tw_status tw_linear_from_tensor(const tw_tensor *weight, const tw_view *bias,
+                                       const tw_linear_options *options, tw_linear **out,
+                                       tw_error *err);
 
 /* Frees the layer. NULL is ignored. No other thread may be using the layer. On a GPU the call
  * waits, as cudaFree() does, for the work that is queued. */

@@ -34,6 +34,10 @@ type OpenOptions struct {
 	// AllowEmpty opens a file even if it has weights and none of them can be listed as a tensor.
 	AllowEmpty bool
 
+	// Raw lists the stored parts of each quantized weight, such as its codes and its scales. Without
+	// Raw, such a weight is one float32 tensor with its true shape.
+	Raw bool
+
 	// These limits protect against hostile files. An error names the limit that the file passed.
 	MaxDepth, MaxNameBytes, MaxPaths, MaxPickleBytes, MaxIndexBytes, MaxExpandedBytes, MaxInflation uint64
 }
@@ -89,7 +93,8 @@ func (o OpenOptions) open(name string, open func(*frame, *C.tw_open_options, **C
 			flags: flag[C.uint64_t](o.NoMmap, C.TW_OPEN_NO_MMAP) |
 				flag[C.uint64_t](o.Mmap, C.TW_OPEN_MMAP) |
 				flag[C.uint64_t](o.Salvage, C.TW_OPEN_SALVAGE) |
-				flag[C.uint64_t](o.AllowEmpty, C.TW_OPEN_ALLOW_EMPTY),
+				flag[C.uint64_t](o.AllowEmpty, C.TW_OPEN_ALLOW_EMPTY) |
+flag[C.uint64_t](o.Raw, C.TW_OPEN_RAW),
 			name:               f.text(name).data,
 			max_depth:          C.uint64_t(o.MaxDepth),
 			max_name_bytes:     C.uint64_t(o.MaxNameBytes),
@@ -206,6 +211,26 @@ func (c *Checkpoint) Unreadable() map[string]string {
 		}
 	}
 	return reasons
+}
+
+// A Scheme tells how a weight is quantized in its file.
+type Scheme struct {
+	Name  string  // such as "GPTQ" or "Q4_K"
+	Bytes int64   // of all its stored parts
+	Bits  float64 // for each weight, with the scales and the other parts
+}
+
+// Quantized returns the weights that are decoded from a quantized form, each with its scheme.
+func (c *Checkpoint) Quantized() map[string]Scheme {
+	schemes := map[string]Scheme{}
+	for i, name := range c.Names() {
+		var bytes C.uint64_t
+		var bits C.double
+		if scheme := C.tw_checkpoint_scheme(c.ptr, C.size_t(i), &bytes, &bits); scheme != nil {
+			schemes[name] = Scheme{C.GoString(scheme), int64(bytes), float64(bits)}
+		}
+	}
+	return schemes
 }
 
 // Verify checks every checksum in the file, and returns how many there are. Some formats have none.

@@ -101,6 +101,9 @@ type Linear struct {
 // NewLinear copies weight, of shape (outputs, inputs), and the bias. Each is float64, float32,
 // float16 or bfloat16, and the weight keeps its width. The layer is on the weight's device. options
 // may be nil.
+//
+// A quantized weight from a Checkpoint, or consecutive rows of one, keeps its codes. It is rounded
+// again only if Quantize asks for fewer bits than they have, or for Int8 where they are 8-bit floats.
 func NewLinear(weight Operand, options *LinearOptions) (*Linear, error) {
 	o := orDefaults(options)
 	return create(func(f *frame, layer **Linear) C.tw_status {
@@ -112,8 +115,14 @@ func NewLinear(weight Operand, options *LinearOptions) (*Linear, error) {
 			flags:      flag[C.uint32_t](o.AllowTF32, C.TW_ALLOW_TF32),
 			stream:     C.tw_stream(o.Stream),
 		}
-		w, bias := f.view(f.verified(weight)), f.optionalView(f.verified(o.Bias))
+		bias := f.optionalView(f.verified(o.Bias))
 		var ptr *C.tw_linear
+		if tensor, ok := weight.(*Tensor); ok {
+			f.check(C.tw_linear_from_tensor(f.tensor(tensor), bias, &settings, &ptr, f.err))
+			*layer = &Linear{ptr, tensor.Shape()[1]}
+			return C.TW_OK
+		}
+		w := f.view(weight)
 		f.check(C.tw_linear_new(w, bias, &settings, &ptr, f.err))
 		*layer = &Linear{ptr, goSizes(w.shape, w.ndim)[1]}
 		return C.TW_OK

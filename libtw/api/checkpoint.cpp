@@ -7,12 +7,14 @@
 using namespace tw;
 using namespace tw::api;
 
+static_assert(kUndecodedWarning == TW_WARNING_UNDECODED);
+
 namespace {
 
 tw_open_options read_open_options(const tw_open_options *given) {
   const tw_open_options options = read_options(given);
   check_flags(options.flags,
-              TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE | TW_OPEN_MMAP | TW_OPEN_ALLOW_EMPTY);
+              TW_OPEN_NO_MMAP | TW_OPEN_SALVAGE | TW_OPEN_MMAP | TW_OPEN_ALLOW_EMPTY | TW_OPEN_RAW);
   if ((options.flags & TW_OPEN_NO_MMAP) && (options.flags & TW_OPEN_MMAP))
     fail(TW_ERR_ARGUMENT, "the options ask both to map the file and not to");
   return options;
@@ -38,7 +40,8 @@ OpenSettings settings_of(const tw_open_options &options) {
                                    : options.flags & TW_OPEN_NO_MMAP ? AtOpen
                                                                      : OnUse,
                         .salvage = (options.flags & TW_OPEN_SALVAGE) != 0,
-                        .allow_empty = (options.flags & TW_OPEN_ALLOW_EMPTY) != 0};
+                        .allow_empty = (options.flags & TW_OPEN_ALLOW_EMPTY) != 0,
+.raw = (options.flags & TW_OPEN_RAW) != 0};
   if (options.progress) {
     settings.progress = [progress = options.progress, context = options.context](int64_t done) {
       call_back("the progress callback",
@@ -176,4 +179,16 @@ const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index) {
   if (index >= tw_checkpoint_count(checkpoint)) return nullptr;
   const Leaf &leaf = checkpoint->checkpoint.leaf(index);
   return leaf.parts.present() ? leaf.form : nullptr;
+}
+
+const char *tw_checkpoint_scheme(const tw_checkpoint *checkpoint, size_t index,
+                                 uint64_t *out_bytes, double *out_bits) {
+  if (index >= tw_checkpoint_count(checkpoint)) return nullptr;
+  const Leaf &leaf = checkpoint->checkpoint.leaf(index);
+  // The raw blocks of a GGUF have the name of their type too, but are bytes and not a weight.
+  if (!leaf.scheme || leaf.layout.dtype == TW_UINT8) return nullptr;
+  const auto count = static_cast<double>(std::max<int64_t>(leaf.layout.count(), 1));
+  if (out_bytes) *out_bytes = static_cast<uint64_t>(leaf.stored_bytes);
+  if (out_bits) *out_bits = 8 * static_cast<double>(leaf.stored_bytes) / count;
+  return leaf.scheme;
 }

@@ -9,6 +9,7 @@
 #include "ops/gemm/cpu/linear.h"
 #include "ops/gemm/cuda/gemm.h"
 #include "ops/gemm/cuda/linear.h"
+#include "tensor/quantized.h"
 
 using namespace tw;
 using namespace tw::api;
@@ -47,6 +48,13 @@ template <class Options>
 cuda::Settings gpu_settings(const Options &options) {
   checked_thread_cap(options.max_threads);
   return {options.kernel, checked_activation(options.activation), allows_tf32(options.flags)};
+}
+
+// Whether the codes already are what `quantize` asks for, so that rounding them again would only
+// add error.
+bool satisfies(const Coding &coding, tw_dtype quantize) {
+  if (quantize == TW_INT4) return coding.bits <= 4;
+  return quantize == 0 || (quantize == TW_INT8 && (coding.bits <= 4 || coding.levels.empty()));
 }
 
 }  // namespace
@@ -113,6 +121,30 @@ tw_status tw_linear_new(const tw_view *weight, const tw_view *bias, const tw_lin
                                    options.quantize, cpu_settings(options))};
     }
   });
+}
+
+tw_status tw_linear_from_tensor(const tw_tensor *weight, const tw_view *bias,
+                                const tw_linear_options *given, tw_linear **out, tw_error *err) {
+  bool keeps_codes = false;
+  tw_status status = guard(err, [&] {
+    tw_linear *&result = required(out, "out");
+    const tw_linear_options options = read_options(given);
+    const Tensor &tensor = required(weight, "weight").tensor;
+    const Quantized codes = tensor.layout().ndim() == 2 ? codes_of(tensor) : nullptr;
+    keeps_codes = codes && satisfies(codes->coding(), options.quantize) && !any_is_on_gpu(bias);
+    // The elements of a mapped file are compared with its checksum before they are copied.
+    if (!keeps_codes) return tensor.load();
+    using Layer = decltype(tw_linear::layer);
+    const std::optional<View> biases = optional_view(bias);
+    const gemm::Settings settings = cpu_settings(options);
+    result = tensor.with_label([&] {
+      return new tw_linear{Layer(std::in_place_type<gemm::Linear>, *codes, biases, settings)};
+    });
+  });
+  if (status != TW_OK || keeps_codes) return status;
+  tw_view view;
+  status = tw_tensor_data(weight, &view, err);
+  return status == TW_OK ? tw_linear_new(&view, bias, given, out, err) : status;
 }
 
 void tw_linear_free(tw_linear *layer) { delete layer; }

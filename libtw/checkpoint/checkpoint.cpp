@@ -1,6 +1,6 @@
 #include "checkpoint/checkpoint.h"
 
-#include <map>
+#include <algorithm>
 #include <mutex>
 #include <tuple>
 
@@ -15,11 +15,18 @@ namespace {
 
 constexpr size_t kMaxTensorWarnings = 20;
 
+bool is_undecoded(const quantized::Group &group) { return !group.weight.present(); }
+
+std::string why_undecoded(const quantized::Group &group) {
+  return concat("the quantized codes ", quote(group.name_of(group.parts[0])),
+                " can't be decoded: ", group.problem);
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Document &)> &read,
                        bool read_only, const OpenSettings &settings)
-    : document_(settings), read_only_(read_only) {
+    : file_(std::make_shared<File>(settings)), read_only_(read_only) {
   labels_->file = file_label(name);
   with_label([&] {
     // A loss inside an embedded checkpoint doesn't count, since the bytes that hold it are kept
@@ -35,26 +42,54 @@ Checkpoint::Checkpoint(std::string_view name, const std::function<Content(Docume
       if (error.status() == TW_ERR_SHAPE) fail_damaged(error.what());
       throw;
     }
+    // The globals are listed first, since restoring a wrapper adds some that the file never names.
+    for (const Value global : document_.heap.globals())
+      file_->globals.insert(qualified_name(global.global()));
     index_tensors();
     if (format_has_loss && count() == 0 && !settings.salvage && !settings.allow_empty)
       fail(TW_ERR_UNSUPPORTED, "none of its tensors can be read: ", document_.first_loss()->text);
-    for (const Value global : document_.heap.globals())
-      globals_.insert(qualified_name(global.global()));
   });
 }
 
-void Checkpoint::index_tensors() {
-  // The budget is charged for the Tensor that a caller will make for each name.
-  Named named =
-      naming_.emplace(document_, document_.root).tensors(document_.heap.budget(), sizeof(Tensor));
-  account_for_unnamed(named);
-  labels_->names = std::move(named.names);
-  tensors_ = std::move(named.values);
+Checkpoint::Checkpoint(const Checkpoint &other, Named tensors)
+    : file_(other.file_), read_only_(other.read_only_) {
+  labels_->file = other.name();
+  list(std::move(tensors));
+}
 
+void Checkpoint::index_tensors() {
+  Budget &budget = document_.heap.budget();
+  // The budget is charged for the Tensor that a caller will make for each name.
+  Named named = file_->naming.emplace(document_, document_.root).tensors(budget, sizeof(Tensor));
+  account_for_unnamed(named);
+  file_->groups = quantized::find_groups(named, document_);
+  if (auto joined = document_.raw ? std::nullopt : quantized::join(named, groups(), budget))
+    stored_.reset(new Checkpoint(*this, std::exchange(named, std::move(*joined))));
+  list(std::move(named));
+  warn_of_unreadable();
+  warn_of_undecoded();
+}
+
+void Checkpoint::list(Named tensors) {
+  labels_->names = std::move(tensors.names);
+  tensors_ = std::move(tensors.values);
   labels_->origins.reserve(count());
+  for (size_t i = 0; i < count(); ++i) labels_->origins.push_back({labels_->file, name(i)});
+}
+
+void Checkpoint::warn_of_undecoded() {
+  const auto first = std::ranges::find_if(groups().all, is_undecoded);
+  if (document_.raw || first == groups().all.end()) return;
+  const int64_t count = std::ranges::count_if(groups().all, is_undecoded);
+  document_.warn(concat(why_undecoded(*first), "; the stored parts of ",
+                        count == 1 ? "this weight" : concat(count, " such weights"),
+                        " are listed instead"),
+                 kUndecodedWarning);
+}
+
+void Checkpoint::warn_of_unreadable() {
   size_t unreadable = 0, last = 0;
   for (size_t i = 0; i < count(); ++i) {
-    labels_->origins.push_back({labels_->file, name(i)});
     const std::string &problem = leaf(i).problem;
     if (!problem.empty()) last = i;
     if (!problem.empty() && ++unreadable <= kMaxTensorWarnings) {
@@ -92,6 +127,23 @@ void Checkpoint::check_whole() const {
     fail(TW_ERR_UNSUPPORTED, name(), ": some of its values would be lost: ", loss->text,
          "; to load the rest, ask to skip what is unreadable");
   }
+}
+
+void Checkpoint::check_decoded() const {
+  const auto first = std::ranges::find_if(groups().all, is_undecoded);
+  if (document_.raw || first == groups().all.end()) return;
+  fail(TW_ERR_UNSUPPORTED, name(), ": ", why_undecoded(*first),
+       "; to use the stored parts as they are, open it raw");
+}
+
+std::map<std::string, std::string, std::less<>> Checkpoint::undecoded() const {
+  std::map<std::string, std::string, std::less<>> reasons;
+  for (const quantized::Group &group : groups().all) {
+    if (document_.raw || !is_undecoded(group)) continue;
+    for (const quantized::Part &part : group.parts)
+      reasons.emplace(group.name_of(part), why_undecoded(group));
+  }
+  return reasons;
 }
 
 void Checkpoint::check_index(size_t index) const {
@@ -154,7 +206,7 @@ std::span<const tw_scalar> Checkpoint::metadata() const {
 std::unique_ptr<const Checkpoint::Metadata> Checkpoint::gather_metadata() const {
   document_.verify_pickles();
   Budget budget = document_.heap.budget();
-  Named named = naming_->scalars(budget, sizeof(tw_scalar));
+  Named named = file_->naming->scalars(budget, sizeof(tw_scalar));
   for (const auto &[key, value] : document_.annotations) {
     // Each shard of a model repeats its annotations, so only the first use of a key is kept.
     if (!value.has_node() && named.names.insert(key.text()).second) named.values.push_back(value);

@@ -31,7 +31,11 @@ tw_dtype checked_param_dtype(tw_dtype dtype) {
 
 void select_params(const Checkpoint &checkpoint, tw_dtype dtype, const MapName &rename,
                    const Skip &skip, const VisitParam &visit) {
-  if (!skip) checkpoint.check_whole();
+  if (!skip) {
+    checkpoint.check_whole();
+    checkpoint.check_decoded();
+  }
+  const auto undecoded = checkpoint.undecoded();
   checkpoint.check_expansion(checked_param_dtype(dtype));
   for (const Warning &warning : checkpoint.warnings()) {
     if (warning.is_loss()) skip("", warning.text);
@@ -41,7 +45,9 @@ void select_params(const Checkpoint &checkpoint, tw_dtype dtype, const MapName &
   std::vector<size_t> sources;
   for (size_t i = 0; i < checkpoint.count(); ++i) {
     if (skip) {
-      const std::string reason = why_unconvertible(checkpoint, i);
+      const auto part = undecoded.find(checkpoint.name(i));
+      const std::string reason =
+          part == undecoded.end() ? why_unconvertible(checkpoint, i) : part->second;
       if (!reason.empty()) {
         skip(checkpoint.name(i), reason);
         continue;

@@ -5,7 +5,7 @@ import sys
 from tw import cuda as cuda
 from tw._attention import attention
 from tw._calls import register_torch_operators
-from tw._checkpoint import Checkpoint, open
+from tw._checkpoint import Checkpoint, Scheme, open
 from tw._dtypes import DType
 from tw._errors import DeviceError, Error, FormatError, LimitError, UnsupportedError
 from tw._gemm import Linear, cpu_kernels, get_num_threads, matmul, set_num_threads
@@ -32,6 +32,7 @@ __all__ = [
     "Model",
     "ParamsProvider",
     "Record",
+    "Scheme",
     "Tensor",
     "UnsupportedError",
     "attention",

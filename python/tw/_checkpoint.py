@@ -8,7 +8,7 @@ from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Va
 from functools import partial
 from itertools import repeat, starmap
 from types import MappingProxyType
-from typing import IO, Any, NoReturn, Self, TypeAlias, TypedDict, Unpack
+from typing import IO, Any, NamedTuple, NoReturn, Self, TypeAlias, TypedDict, Unpack
 
 from tw import _arrays, _glue
 from tw._callbacks import Callbacks
@@ -23,6 +23,15 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview | IO
 
 _PATHS = (str, os.PathLike)
 _READING = {None: 0, True: lib.TW_OPEN_MMAP, False: lib.TW_OPEN_NO_MMAP}
+_NOTABLE_WARNINGS = (lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED, lib.TW_WARNING_UNDECODED)
+
+
+class Scheme(NamedTuple):
+    """How a weight is quantized in its file."""
+
+    name: str  # such as "GPTQ" or "Q4_K"
+    nbytes: int  # of all its stored parts
+    bits: float  # for each weight, with the scales and the other parts
 
 
 class Checkpoint(Mapping[str, Tensor]):
@@ -96,6 +105,16 @@ class Checkpoint(Mapping[str, Tensor]):
         """The tensors that are known to raise when read, each with the reason."""
         return self._texts(lib.tw_checkpoint_problem)
 
+    @property
+    def quantized(self) -> dict[str, Scheme]:
+        """The weights that are decoded from a quantized form, each with its scheme."""
+        handle, nbytes, bits = self._handle, ffi.new("uint64_t *"), ffi.new("double *")
+        schemes = {}
+        for index, name in enumerate(self):
+            if scheme := lib.tw_checkpoint_scheme(handle, index, nbytes, bits):
+                schemes[name] = Scheme(ffi.string(scheme).decode(), nbytes[0], bits[0])
+        return schemes
+
     def _texts(self, text_at: Callable[[CData, int], CData]) -> dict[str, str]:
         handle = self._handle
         texts = ((name, text_at(handle, index)) for index, name in enumerate(self))
@@ -108,7 +127,7 @@ class Checkpoint(Mapping[str, Tensor]):
 
     def _file_warnings(self) -> list[str]:
         """The warnings, except those about the tensors that ``unreadable`` lists."""
-        return self._warnings_of(lib.TW_WARNING_REMARK, lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED)
+        return self._warnings_of(lib.TW_WARNING_REMARK, *_NOTABLE_WARNINGS)
 
     def _warn(self, warnings: Iterable[str]) -> None:
         for warning in warnings:
@@ -214,7 +233,12 @@ class Limits(TypedDict, total=False):
 
 
 def open(
-    source: Source, *, mmap: bool | None = None, salvage: bool = False, **limits: Unpack[Limits]
+    source: Source,
+    *,
+    mmap: bool | None = None,
+    salvage: bool = False,
+    raw: bool = False,
+    **limits: Unpack[Limits],
 ) -> Checkpoint:
     """Open a checkpoint of any format, without running anything in it.
 
@@ -231,11 +255,17 @@ def open(
 
     ``salvage`` opens a file whose save was cut short. The tensors that are lost raise when read.
 
-    A warning reports each numeric value in the file that gets no name.
+    A quantized weight, such as GPTQ's or a GGUF's, is one float32 tensor with its true shape, and
+    is decoded when it is read. ``raw`` lists its stored parts instead, such as codes and scales.
+
+    A warning reports each numeric value in the file that gets no name. Another warning says if the
+    parts of quantized weights are listed because they can't be decoded.
     """
-    checkpoint = open_quietly(source, mmap=mmap, salvage=salvage, allow_empty=False, **limits)
+    checkpoint = open_quietly(
+        source, mmap=mmap, salvage=salvage, raw=raw, allow_empty=False, **limits
+    )
     if lib.tw_checkpoint_warning(checkpoint._handle, 0):
-        checkpoint._warn(checkpoint._warnings_of(lib.TW_WARNING_LOSS, lib.TW_WARNING_UNNAMED))
+        checkpoint._warn(checkpoint._warnings_of(*_NOTABLE_WARNINGS))
     return checkpoint
 
 
@@ -244,6 +274,7 @@ def open_quietly(
     *,
     mmap: bool | None = None,
     salvage: bool = False,
+    raw: bool = False,
     allow_empty: bool = True,
     **limits: Unpack[Limits],
 ) -> Checkpoint:
@@ -253,6 +284,7 @@ def open_quietly(
     """
     flags = _READING[mmap if mmap is None else bool(mmap)]
     flags |= lib.TW_OPEN_SALVAGE if salvage else 0
+    flags |= lib.TW_OPEN_RAW if raw else 0
     flags |= lib.TW_OPEN_ALLOW_EMPTY if allow_empty else 0
     fields = {name: _limit(name, value) for name, value in limits.items()}
     if not isinstance(source, _PATHS):

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, get_args
 
-from tw import _gpu, _operands
+from tw import _arrays, _gpu, _operands
 from tw._calls import Call, entry
 from tw._dtypes import BY_CODE
 from tw._errors import InvalidTypeError, InvalidValueError
@@ -148,11 +148,15 @@ class Linear:
             flags=_gpu.flags_of(tf32),
         )
         with _gpu.borrow([weight, bias], kernel) as borrowed:
-            weights = borrowed.parameter(weight)
-            biases = ffi.NULL if bias is None else borrowed.parameter(bias)
+            tensor = _arrays.pointer(borrowed.parameter(weight))
+            biases = ffi.NULL
+            if bias is not None:
+                _arrays.check_readable(handle := borrowed.parameter(bias))
+                biases = _arrays.view(handle)
             settings.stream = borrowed.stream
-            layer = create("tw_linear", lib.tw_linear_new, weights, biases, settings)
+            layer = create("tw_linear", lib.tw_linear_from_tensor, tensor, biases, settings)
             self._ticket = Ticket(ffi.gc(layer, lib.tw_linear_free))
+        weights = lib.tw_tensor_describe(tensor)
         self._outputs: int = weights.shape[0]
         self._inputs: int = weights.shape[1]
         self._description = (

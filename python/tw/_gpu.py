@@ -59,12 +59,10 @@ class Borrowing:
         """Return a ``tw_view *`` that is valid for as long as this object."""
         return _arrays.view(self.handle(array, may_copy=may_copy))
 
-    def parameter(self, array: Any) -> CData:
-        """Return the view of a weight that will be copied, and which may therefore require grad."""
+    def parameter(self, array: Any) -> Handle:
+        """Return the handle of a weight that will be copied, and which may therefore require grad."""
         _arrays.check_not_traced(array)
-        if isinstance(array, Handle):
-            _arrays.check_readable(array)
-        return self.view(array.detach() if _arrays.is_torch(array) else array)
+        return self.handle(array.detach() if _arrays.is_torch(array) else array)
 
     def _handle_of(self, array: Any, may_copy: bool) -> Handle:
         if self.device is None or _streams.gpu_of(array) != self.device:

@@ -41,7 +41,7 @@ def load(
     ``source`` is an open checkpoint, or whatever ``tw.open`` takes. Tensors are returned as the
     type of ``framework``, in memory of their own. An instance of an unknown class becomes a
     ``tw.Record``. A wrapper subclass, which computes its values from inner tensors, also becomes a
-    ``tw.Record``, with a warning.
+    ``tw.Record``, with a warning. A quantized weight stays in its stored parts.
 
     ``device`` is ``"cpu"``, ``"cuda"``, a name such as ``"cuda:1"``, a GPU's index or a
     ``torch.device``. ``"cuda"`` is torch's current GPU for torch's tensors, and otherwise the first
@@ -60,7 +60,7 @@ def load(
         _arrays.require_torch()
     gpu = _gpu_named(device, framework)
     if not isinstance(source, Checkpoint):
-        with _checkpoint.open_quietly(source, **limits) as checkpoint:
+        with _checkpoint.open_quietly(source, raw=True, **limits) as checkpoint:
             return load(
                 checkpoint, framework=framework, device=gpu, skip_unreadable=skip_unreadable
             )

@@ -58,11 +58,11 @@ const Checkpoint &with_verified_pickles(const Checkpoint &checkpoint) {
 }  // namespace
 
 Walk::Walk(const Checkpoint &checkpoint, const WalkSettings &settings)
-    : checkpoint_(with_verified_pickles(checkpoint)),
+    : checkpoint_(with_verified_pickles(checkpoint.stored())),
       document_(checkpoint.document()),
       flags_(settings.flags),
       budget_(document_.heap.budget()),
-      tensors_(checkpoint, settings) {}
+      tensors_(checkpoint_, settings) {}
 
 // Steps -------------------------------------------------------------------------------------------
 

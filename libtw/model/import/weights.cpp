@@ -122,6 +122,18 @@ std::string hint_at_prefix(std::span<const std::string> missing,
   return "";
 }
 
+// Whether the program takes the codes of a quantized weight in `checkpoint`, as they are stored.
+bool takes_codes(std::span<const Weight> weights, const Checkpoint &checkpoint) {
+  std::map<std::string, tw_dtype, std::less<>> codes;
+  for (const quantized::Group &group : checkpoint.groups().all)
+    codes.emplace(group.name_of(group.parts[0]), group.parts[0].leaf->layout.dtype);
+  return std::ranges::any_of(weights, [&](const Weight &weight) {
+    const auto found = codes.find(weight.name);
+    if (found == codes.end() || found->second != declared_layout(weight).dtype) return false;
+    return info(found->second).kind != DTypeKind::Float || info(found->second).size == 1;
+  });
+}
+
 void take_replacements(std::vector<Weight> &weights, const Checkpoint &replacements,
                        const Scope &scope) {
   Index unclaimed = index_of(replacements);
@@ -204,10 +216,13 @@ void check_apart(std::span<const Weight> weights, const std::set<size_t> &change
 std::vector<Weight> find_weights(const Checkpoint &file, const Checkpoint *replacements,
                                  Json signature, const Scope &scope) {
   std::vector<Weight> weights = list_weights(signature, scope);
-  take_from_file(weights, file);
+  // A program that has codes and scales among its weights decodes them itself.
+  take_from_file(weights, file.stored());
   if (replacements) {
+    const bool takes_parts = takes_codes(weights, *replacements);
+    if (!takes_parts) replacements->check_decoded();
     tie_by_use(weights, scope);
-    take_replacements(weights, *replacements, scope);
+    take_replacements(weights, takes_parts ? replacements->stored() : *replacements, scope);
   }
   return weights;
 }
