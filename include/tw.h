@@ -768,8 +768,8 @@ typedef struct tw_load_options {
   tw_map_name_fn map_name;     /* renames each tensor of this load */
   tw_preprocess_fn preprocess; /* runs once, after the tensors have been merged in */
   void *context;               /* passed to each callback */
-  /* Without `skip`, a load fails on a tensor that is unreadable or complex, on the parts of a weight
-   * that can't be decoded (see TW_WARNING_UNDECODED), and on values that have no name (see
+  /* Without `skip`, a load fails on a tensor that is unreadable or complex, on the parts of a
+   * weight that can't be decoded (see TW_WARNING_UNDECODED), and on values that have no name (see
    * tw_checkpoint_check_whole()). With `skip`, the load leaves them out, and calls `skip` for each.
    * For values that have no name, `skip` gets an empty name. */
   tw_skip_fn skip;

@@ -94,7 +94,7 @@ func (o OpenOptions) open(name string, open func(*frame, *C.tw_open_options, **C
 				flag[C.uint64_t](o.Mmap, C.TW_OPEN_MMAP) |
 				flag[C.uint64_t](o.Salvage, C.TW_OPEN_SALVAGE) |
 				flag[C.uint64_t](o.AllowEmpty, C.TW_OPEN_ALLOW_EMPTY) |
-flag[C.uint64_t](o.Raw, C.TW_OPEN_RAW),
+				flag[C.uint64_t](o.Raw, C.TW_OPEN_RAW),
 			name:               f.text(name).data,
 			max_depth:          C.uint64_t(o.MaxDepth),
 			max_name_bytes:     C.uint64_t(o.MaxNameBytes),

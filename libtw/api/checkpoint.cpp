@@ -41,7 +41,7 @@ OpenSettings settings_of(const tw_open_options &options) {
                                                                      : OnUse,
                         .salvage = (options.flags & TW_OPEN_SALVAGE) != 0,
                         .allow_empty = (options.flags & TW_OPEN_ALLOW_EMPTY) != 0,
-.raw = (options.flags & TW_OPEN_RAW) != 0};
+                        .raw = (options.flags & TW_OPEN_RAW) != 0};
   if (options.progress) {
     settings.progress = [progress = options.progress, context = options.context](int64_t done) {
       call_back("the progress callback",
@@ -181,8 +181,8 @@ const char *tw_checkpoint_form(const tw_checkpoint *checkpoint, size_t index) {
   return leaf.parts.present() ? leaf.form : nullptr;
 }
 
-const char *tw_checkpoint_scheme(const tw_checkpoint *checkpoint, size_t index,
-                                 uint64_t *out_bytes, double *out_bits) {
+const char *tw_checkpoint_scheme(const tw_checkpoint *checkpoint, size_t index, uint64_t *out_bytes,
+                                 double *out_bits) {
   if (index >= tw_checkpoint_count(checkpoint)) return nullptr;
   const Leaf &leaf = checkpoint->checkpoint.leaf(index);
   // The raw blocks of a GGUF have the name of their type too, but are bytes and not a weight.

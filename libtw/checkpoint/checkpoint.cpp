@@ -81,10 +81,10 @@ void Checkpoint::warn_of_undecoded() {
   const auto first = std::ranges::find_if(groups().all, is_undecoded);
   if (document_.raw || first == groups().all.end()) return;
   const int64_t count = std::ranges::count_if(groups().all, is_undecoded);
-  document_.warn(concat(why_undecoded(*first), "; the stored parts of ",
-                        count == 1 ? "this weight" : concat(count, " such weights"),
-                        " are listed instead"),
-                 kUndecodedWarning);
+  document_.warn(
+      concat(why_undecoded(*first), "; the stored parts of ",
+             count == 1 ? "this weight" : concat(count, " such weights"), " are listed instead"),
+      kUndecodedWarning);
 }
 
 void Checkpoint::warn_of_unreadable() {

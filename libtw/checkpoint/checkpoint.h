@@ -45,8 +45,8 @@ class Checkpoint {
   // The quantized weights, even of a raw checkpoint. The indices of their parts refer to stored().
   const quantized::Groups &groups() const { return file_->groups; }
 
-  // Throws if the checkpoint lists quantized codes that could be mistaken for weights, unless it was
-  // opened raw.
+  // Throws if the checkpoint lists quantized codes that could be mistaken for weights, unless it
+  // was opened raw.
   void check_decoded() const;
   // The names of such codes and of their other parts, each with the reason.
   std::map<std::string, std::string, std::less<>> undecoded() const;

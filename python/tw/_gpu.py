@@ -60,7 +60,7 @@ class Borrowing:
         return _arrays.view(self.handle(array, may_copy=may_copy))
 
     def parameter(self, array: Any) -> Handle:
-        """Return the handle of a weight that will be copied, and which may therefore require grad."""
+        """Return the handle of a weight that will be copied, and so may require grad."""
         _arrays.check_not_traced(array)
         return self.handle(array.detach() if _arrays.is_torch(array) else array)
 

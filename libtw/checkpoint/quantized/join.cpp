@@ -138,7 +138,8 @@ class Finder final : public Siblings {
 
   // Returns why the weight can't replace its parts, or an empty string if it can.
   std::string conflict_of(const Group &group) const {
-    const auto shared = std::ranges::find_if(group.parts, [&](auto &part) { return is_taken(part); });
+    const auto shared =
+        std::ranges::find_if(group.parts, [&](auto &part) { return is_taken(part); });
     if (shared != group.parts.end())
       return concat(quote(group.name_of(*shared)), " also belongs to another weight");
     const bool replaces_namesake = std::ranges::count(group.parts, group.suffix, &Part::suffix) > 0;

@@ -37,7 +37,8 @@ class Encoder {
   Value encode(Value value, int depth = 0) {
     value = meaning(value);
     if (depth > kMaxDepth || ++count_ > kMaxValues) return Value::none();
-    if (value.is_text() || (value.kind() >= Kind::Bool && value.kind() <= Kind::Float)) return value;
+    if (value.is_text() || (value.kind() >= Kind::Bool && value.kind() <= Kind::Float))
+      return value;
     if (const Leaf *leaf = document_.leaf(value)) {
       const auto part = std::ranges::find(group_.parts, leaf, &Part::leaf);
       return part == group_.parts.end() ? Value::none() : heap_.dict({{"tensor", name(*part)}});
