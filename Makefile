@@ -140,6 +140,11 @@ bench: test-tools
 	$(RUN) python benchmarks/optimizers_digits.py --plot build/optimizers.svg
 	$(RUN) python benchmarks/profiler.py
 
+.PHONY: bench-generation
+bench-generation: test-tools
+	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) --no-binary llama-cpp-python --group bench-generation
+	$(RUN) python benchmarks/generation.py
+
 # These two run beside torchvision, whose environment takes about 6 GB.
 .PHONY: bench-operators record-torchvision
 bench-operators: build/torchvision/.libtw

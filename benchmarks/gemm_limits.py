@@ -51,17 +51,22 @@ class Limit:
         done = sum(self._pool.map(lambda a: loop(*a, ctypes.byref(ctypes.c_float())), arguments))
         return done / (time.perf_counter() - start)
 
+    def bandwidth(self, size: int) -> float:
+        """The bytes a second at which the threads read `size` bytes again and again."""
+        data = ones(size // 4)
+        passes = ctypes.c_long(math.ceil(3e8 / size))
+        parts = [
+            (ctypes.c_void_p(part.ctypes.data), ctypes.c_size_t(part.nbytes), passes)
+            for part in np.array_split(data, self._threads)
+        ]
+        self._rate(self._read, parts)  # a product is timed on warm caches too
+        return self._rate(self._read, parts)
+
     def seconds(self, case: Case) -> float:
         """NaN if limits.c has no loop for this CPU's instruction."""
         if not self._peak:
             return math.nan
         steps = (ctypes.c_long(2 * 10**6), ctypes.c_float(0.5))
         peak = self._rate(self._peak, [steps] * self._threads)
-        weights = ones(case.n * case.k * self._weight_size // 4)
-        passes = ctypes.c_long(math.ceil(3e8 / weights.nbytes))
-        parts = [
-            (ctypes.c_void_p(part.ctypes.data), ctypes.c_size_t(part.nbytes), passes)
-            for part in np.array_split(weights, self._threads)
-        ]
-        self._rate(self._read, parts)  # a product is timed on warm caches too
-        return max(case.operations / peak, weights.nbytes / self._rate(self._read, parts))
+        size = case.n * case.k * self._weight_size
+        return max(case.operations / peak, size / self.bandwidth(size))

@@ -31,11 +31,13 @@ TOLERANCE = 1e-3
 class Worker:
     """A library's process, which is stopped while it waits, since idle pools spin."""
 
-    def __init__(self, library: str, threads: int, path: Path) -> None:
+    def __init__(
+        self, library: str, threads: int, path: Path, *more: str, script: str = "models_worker.py"
+    ) -> None:
         self.library = library
         env = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "OPENBLAS_NUM_THREADS": "1"}
         env |= {f"{prefix}_NUM_THREADS": str(threads) for prefix in ("OMP", "MKL")}
-        arguments = [HERE / "models_worker.py", library, threads, path.parent, path.name]
+        arguments = [HERE / script, library, threads, path.parent, path.name, *more]
         self._process = subprocess.Popen(
             [sys.executable, *map(str, arguments)],
             stdin=subprocess.PIPE,

@@ -1,0 +1,78 @@
+"""Export a decoder of transformers with its cache of keys and values, for generating text.
+
+The program takes `input_ids`, of shape (1, n), and `cache_position`, the n consecutive positions of
+those tokens. It returns the logits of the last token, of shape (1, 1, vocabulary). Its weights keep
+transformers' names, so `tw.Model(weights=...)` takes any checkpoint of the same model.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, Cache
+from transformers.cache_utils import StaticLayer
+from transformers.configuration_utils import get_head_shapes
+
+
+class Layer(StaticLayer):
+    """One layer's cache during a call. It may store a narrower dtype than the model computes in."""
+
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, start: torch.Tensor) -> None:
+        super().__init__(max_cache_len=keys.shape[2])
+        self.keys, self.values, self.cumulative_length = keys, values, start.clone()
+        self.device, self.dtype, self.is_initialized = keys.device, keys.dtype, True
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
+        stored = super().update(keys.to(self.dtype), values.to(self.dtype))
+        return tuple(each.to(keys.dtype) for each in stored)
+
+
+class Decoder(torch.nn.Module):
+    """A model with a static cache in buffers, which become the state of a `tw.Model`."""
+
+    def __init__(self, model: Any, capacity: int, cache_dtype: torch.dtype) -> None:
+        super().__init__()
+        # Adopting the model's children, and not the model, adds no prefix to the weights' names.
+        for name, child in model.named_children():
+            self.add_module(name, child)
+        self.run = model.forward
+
+        config = model.config.get_text_config()
+        cache = Cache(layers=[StaticLayer(capacity) for _ in range(config.num_hidden_layers)])
+        cache.early_initialization(1, *get_head_shapes(config), cache_dtype, model.device)
+        self.depth = len(cache.layers)
+        for i, layer in enumerate(cache.layers):
+            for name in ("keys", "values"):
+                self.register_buffer(f"{name}_{i}", getattr(layer, name), persistent=False)
+
+    def forward(self, input_ids: torch.Tensor, cache_position: torch.Tensor) -> Any:
+        start = cache_position[0]
+        layers: list[Any] = [
+            Layer(getattr(self, f"keys_{i}"), getattr(self, f"values_{i}"), start)
+            for i in range(self.depth)
+        ]
+        cache = Cache(layers=layers)
+        return self.run(input_ids, cache=cache, use_cache=True, logits_to_keep=1).logits
+
+
+def export_decoder(
+    model: Any, capacity: int, cache_dtype: torch.dtype | None = None
+) -> torch.export.ExportedProgram:
+    """The cache holds `capacity` tokens, by default in the model's dtype."""
+    decoder = Decoder(model.eval(), capacity, cache_dtype or model.dtype).eval()
+    example = torch.zeros(1, 3, dtype=torch.int64), torch.arange(3)
+    length = torch.export.Dim("length", max=capacity - 1)
+    return torch.export.export(decoder, example, dynamic_shapes=[{1: length}, {0: length}])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
+    parser.add_argument("output", type=Path, help="the .pt2 to write")
+    parser.add_argument("--capacity", type=int, default=4096, help="the tokens in the cache")
+    parser.add_argument("--cache-dtype", choices=["float32", "float16"], default="float32")
+    args = parser.parse_args()
+    pretrained = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
+    program = export_decoder(pretrained, args.capacity, getattr(torch, args.cache_dtype))
+    torch.export.save(program, args.output)
