@@ -5,7 +5,8 @@ import torch
 import transformers
 from torch import nn
 
-from support.exporting import assert_matches, primitives
+import tw
+from support.exporting import assert_close, assert_matches, export, primitives
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -63,6 +64,33 @@ def test_text_model(name, decompose):
     )
     assert primitives(model)["attention"] == config.num_hidden_layers
     assert primitives(model)["normalize"] > 0
+
+
+PAIRWISE_MODELS = {
+    "DebertaV2Model": TEXT_MODELS["DebertaV2Model"]
+    | {"position_biased_input": False, "position_buckets": 32, "max_relative_positions": 64},
+    "MPNetModel": {},
+    "T5EncoderModel": {"d_kv": 8, "d_ff": 24},
+    "Gemma2Model": {**DECODER, "sliding_window": 200, "attn_implementation": "eager"},
+    "GPTNeoModel": {"attention_types": [[["global", "local"], 1]], "use_cache": False},
+    "BloomModel": {"use_cache": False},
+    "GptOssModel": {**DECODER, "num_local_experts": 2, "num_experts_per_tok": 1},
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("decompose", [False, True])
+@pytest.mark.parametrize("name", PAIRWISE_MODELS)
+def test_terms_for_each_pair_of_tokens_take_linear_memory(name, decompose):
+    torch.manual_seed(0)
+    kind = getattr(transformers, name)
+    sizes = SIZES | {"num_hidden_layers": 2, "max_position_embeddings": 3100}
+    module = Text(kind(kind.config_class(**sizes | PAIRWISE_MODELS[name]))).eval()
+    path = export(module, *tokens(2, 300), dynamic=[(1,), (1,)], decompose=decompose)
+    inputs = tokens(2, 3000)
+    # The scores of one layer would take 144 MB.
+    with torch.no_grad():
+        assert_close(tw.Model(path, max_bytes=70_000_000)(*inputs), module(*inputs))
 
 
 def test_attention_by_decomposed_einsums_is_fused():

@@ -12,7 +12,7 @@ const Kernel &kernel_for(const PrimitiveKind &kind) {
   for (const auto family :
        {view_kernels, source_kernels, elementwise_kernels, product_kernels, reduction_kernels,
         indexing_kernels, attention_kernels, convolution_kernels, pooling_kernels,
-        recurrent_kernels, sorting_kernels}) {
+        recurrent_kernels, sorting_kernels, band_kernels}) {
     for (const Kernel &kernel : family()) {
       if (kernel.kind == &kind) return kernel;
     }

@@ -53,6 +53,7 @@ constexpr Kernel planned() {
 
 // Each is defined in the file of its name.
 std::span<const Kernel> attention_kernels();
+std::span<const Kernel> band_kernels();
 std::span<const Kernel> convolution_kernels();
 std::span<const Kernel> elementwise_kernels();
 std::span<const Kernel> indexing_kernels();

@@ -22,6 +22,9 @@ void optimize(Graph &graph) {
   pick_rows_early(graph);
   merge_products(graph);
 
+  // This pass puts a choice between two routes where other passes would look for one node.
+  compute_squares_in_bands(graph);
+
   // Fusing elementwise operations hides them from every other pass, and so comes last.
   fuse_elementwise(graph);
 }

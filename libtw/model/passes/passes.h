@@ -9,6 +9,7 @@ void optimize(Graph &graph);
 
 // Each pass is described in its own file.
 void absorb_attention_operands(Graph &graph);
+void compute_squares_in_bands(Graph &graph);
 void fuse_aggregation(Graph &graph);
 void fuse_elementwise(Graph &graph);
 void fold_padding(Graph &graph);

@@ -11,10 +11,10 @@ namespace tw::model {
 using Rewrite = std::function<Value(Value value)>;
 
 // Offers each node to `rule` after the node's inputs have been rewritten, and replaces the node by
-// what `rule` returns. A replacement is not offered again. It must not be computed from the node
-// itself. It must have the same dtype, and it is reshaped if libtw can't prove that it has the same
-// shape. Value::uses() stays right for the nodes that were in the graph before, and for their
-// replacements. Returns whether anything changed.
+// what `rule` returns. A replacement is not offered again. If it is computed from the node itself,
+// it must be a node that the graph didn't have before. It must have the same dtype, and it is
+// reshaped if libtw can't prove that it has the same shape. Value::uses() stays right for the nodes
+// that were in the graph before, and for their replacements. Returns whether anything changed.
 bool rewrite(Graph &graph, const Rewrite &rule);
 
 }  // namespace tw::model

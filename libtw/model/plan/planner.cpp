@@ -92,11 +92,38 @@ void Planner::plan_entry(int index) {
 
   hold(result->buffer, 1);
   for (size_t i = first_new_buffer; i < buffers_.size(); ++i) hold(static_cast<int>(i), -1);
-  for (const int input : entry.inputs) {
-    if (input == Schedule::kNone) continue;
-    Progress &used = progress_[input];
-    if (--used.uses == 0 && used.result) hold(used.result->buffer, -1);
+  release_inputs(index);
+}
+
+// An entry that loses its last use before it is planned lies in a branch that was not chosen, and
+// gives up its own inputs in turn.
+void Planner::release_inputs(int entry) {
+  for (std::vector<int> unplanned;;) {
+    for (const int input : schedule_.entries[entry].inputs) {
+      if (input == Schedule::kNone || --progress_[input].uses > 0) continue;
+      const Operand *result = progress_[input].result;
+      result ? hold(result->buffer, -1) : unplanned.push_back(input);
+    }
+    if (unplanned.empty()) return;
+    entry = unplanned.back();
+    unplanned.pop_back();
   }
+}
+
+void Planner::open_loop() { loops_.push_back({plan_.calls.size(), buffers_.size()}); }
+
+Work Planner::close_loop() {
+  const Loop loop = std::move(loops_.back());
+  loops_.pop_back();
+  for (const int buffer : loop.kept) hold(buffer, -1);
+  if (is_empty_) return {};
+  const auto first = plan_.calls.begin() + static_cast<ptrdiff_t>(loop.first_call);
+  std::vector<Plan::Call> calls(std::make_move_iterator(first),
+                                std::make_move_iterator(plan_.calls.end()));
+  plan_.calls.erase(first, plan_.calls.end());
+  return [calls = std::move(calls)](const Cpu &cpu) {
+    for (const Plan::Call &call : calls) call.work(cpu);
+  };
 }
 
 // Plans the outputs and the updates, and copies each to its place unless it was computed there.
@@ -152,9 +179,11 @@ void Planner::hold(int index, int change) {
   if (index < 0) return;
   Buffer &buffer = buffers_[index];
   buffer.holders += change;
-  if (buffer.holders == 0 && buffer.base == Operand::kArena) {
-    arena_.give_back(buffer.offset, buffer.size);
-  }
+  if (buffer.holders > 0 || buffer.base != Operand::kArena) return;
+  if (loops_.empty()) return arena_.give_back(buffer.offset, buffer.size);
+  // The loop's next round may need what is in the buffer, and would overwrite any new use of it.
+  buffer.holders = 1;
+  loops_.back().kept.push_back(index);
 }
 
 const Operand *Planner::input(size_t index) const {
@@ -167,6 +196,10 @@ bool Planner::may_overwrite(size_t index) const {
   const Operand *operand = input(index);
   if (!operand || operand->buffer < 0) return false;
   const Buffer &buffer = buffers_[operand->buffer];
+  if (!loops_.empty() && (buffer.base != Operand::kArena ||
+                          static_cast<size_t>(operand->buffer) < loops_.back().first_buffer)) {
+    return false;
+  }
   return buffer.is_writable && buffer.holders == 1 &&
          progress_[schedule_.entries[entry_].inputs[index]].uses == 1;
 }

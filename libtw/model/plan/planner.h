@@ -39,9 +39,18 @@ class Planner {
     int uses = 0;  // those to come
   };
 
+  struct Loop {
+    size_t first_call, first_buffer;
+    std::vector<int> kept{};  // buffers that have no other holder, and are held until the loop ends
+  };
+
   void plan_root(int root);
   void plan_entry(int entry);
   void finish();
+  void release_inputs(int entry);
+
+  void open_loop();
+  Work close_loop();
 
   Operand &add_operand(const View &layout, int base);
   void hold(int buffer, int change);
@@ -58,6 +67,7 @@ class Planner {
   Arena arena_;
   std::vector<Buffer> buffers_;
   std::vector<Progress> progress_;
+  std::vector<Loop> loops_;  // those that are open, from the outermost on
   std::vector<int64_t> given_;
   size_t next_effect_ = 0;
   bool is_last_stage_ = false;

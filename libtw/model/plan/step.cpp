@@ -138,4 +138,7 @@ void Step::copy(const View &source, const View &destination) {
   planner_.add_copy(source, destination);
 }
 
+void Step::open_loop() { planner_.open_loop(); }
+Work Step::close_loop() { return planner_.close_loop(); }
+
 }  // namespace tw::model

@@ -64,6 +64,13 @@ class Step {
   void run(Work work);
   void copy(const View &source, const View &destination);
 
+  // The work that is planned between these two calls is not run by the plan. close_loop() returns
+  // it, for the caller to repeat. No step in between changes or reuses memory from before the loop,
+  // and what they leave stays valid in the step that closes it. Loops may nest. If the result of
+  // that step has no elements, the plan runs the work once itself.
+  void open_loop();
+  Work close_loop();
+
  private:
   Planner &planner_;
 };

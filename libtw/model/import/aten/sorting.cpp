@@ -42,8 +42,14 @@ std::vector<Value> lower_sort(const Call &call) {
   return pick(call, true, [&](Value x, int dim) { return sorted_positions(x, dim, order); });
 }
 
+// A reduction finds the values faster than a search for their positions, which are often unused.
 std::vector<Value> lower_extreme(const Call &call, Order order) {
-  return pick_one(call, [&](Value x, int dim) { return argsort(x, dim, order, 1); });
+  const Value x = as_sequence(call.widened("self"));
+  const Value values = reduce(order == Order::Descending ? Combine::Maximum : Combine::Minimum, x,
+                              {x.dim(call.integer("dim"))});
+  const Value positions =
+      pick_one(call, [&](Value y, int dim) { return argsort(y, dim, order, 1); })[1];
+  return {reshape(values, positions.shape()), positions};
 }
 
 Value lower_extreme_position(const Call &call, Order order) {
