@@ -58,6 +58,7 @@ test-long: test-tools test-threads fuzz
 	test -f build/long/build.ninja || meson setup build/long -Dtests=true -Dwerror=true -Db_pch=false
 	$(MESON_TEST) -C build/long
 	$(PYTEST) -m long
+	@$(MAKE) --no-print-directory test-oldest-torch OLDEST_LEAVES_OUT=long
 
 lint: test-tools
 	$(RUN) ruff check
@@ -83,9 +84,10 @@ test-python: test-tools
 test-oldest-torch: TEST_PYTHON := build/oldest-torch/bin/python
 # conda-forge's torch.compile finds its headers through this variable.
 test-oldest-torch: export CONDA_PREFIX := $(CURDIR)/build/oldest-torch
+OLDEST_LEAVES_OUT := builds or long
 test-oldest-torch: test-tools
 	if scripts/require oldest-torch; then \
-	  $(PYTEST) -m 'not (long or newest_torch)' $(addprefix tests/,batch optim utils vision profiler) \
+	  $(PYTEST) -m 'not ($(OLDEST_LEAVES_OUT) or newest_torch)' $(addprefix tests/,batch optim utils vision profiler) \
 	    tests/bindings/test_tracing.py tests/tensor/test_tensor.py; \
 	else echo "The tests on the oldest torch are skipped."; fi
 

@@ -6,7 +6,7 @@ from profiler_traces import Recording, worked
 
 from support.browser import browse, chromium  # noqa: F401
 
-pytestmark = pytest.mark.pure
+pytestmark = [pytest.mark.pure, pytest.mark.newest_torch]
 FRAME = "a/very/long/path/" * 6 + "model.py(120): forward_with_a_long_name"
 
 

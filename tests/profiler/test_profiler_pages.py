@@ -14,7 +14,7 @@ from selenium.webdriver import ActionChains, Keys
 from support.browser import browse, chromium, console_errors  # noqa: F401
 from support.programs import run
 
-pytestmark = pytest.mark.pure
+pytestmark = [pytest.mark.pure, pytest.mark.newest_torch]
 MARKUP = '</script><img src=x onerror="document.title=1"><b>'
 
 

@@ -13,7 +13,7 @@ from torch.profiler import ProfilerActivity, profile, schedule, tensorboard_trac
 import tw.profiler
 from support.programs import run
 
-pytestmark = pytest.mark.pure
+pytestmark = [pytest.mark.pure, pytest.mark.newest_torch]
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,7 @@ from PIL import Image
 from support.programs import ROOT, run
 from tw import ops
 
-# Like a build, it is too slow to repeat under the sanitizers, or on the oldest torch.
-pytestmark = [pytest.mark.builds, pytest.mark.newest_torch]
+pytestmark = [pytest.mark.long, pytest.mark.newest_torch]
 SCRIPT = ROOT / "examples" / "detector" / "train_detector.py"
 
 
