@@ -1,6 +1,7 @@
 // Quantization schemes that store a weight as several tensors, such as codes and their scales.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +11,8 @@
 #include "checkpoint/document/document.h"
 
 namespace tw::quantized {
+
+struct Memo;
 
 // The tensors around one stored weight. For "layers.0.q_proj.qweight", the prefix is
 // "layers.0.q_proj.", and find("scales") gives "layers.0.q_proj.scales".
@@ -21,6 +24,9 @@ class Siblings {
   // The `quantization_config` that applies to these tensors, a dict, or None if there is none.
   virtual Value config() const = 0;
   virtual Document &document() const = 0;
+
+  // What the schemes keep from one weight of a checkpoint to the next. See recipe.h.
+  mutable std::shared_ptr<Memo> memo;
 
  protected:
   ~Siblings() = default;
