@@ -57,8 +57,8 @@ Recipe describe(Parts &parts) {
     is_gemv = is_gemv || layout == "gemv";
   }
   if (integer_setting(config, "bits", 4) != 4) refuse("libtw decodes AWQ only in 4 bits");
-  const Leaf qweight = parts.take("qweight", TW_INT32, 2), qzeros = parts.take("qzeros", TW_INT32, 2),
-             scales = parts.take_floats("scales");
+  const Leaf qweight = parts.take("qweight", TW_INT32, 2),
+             qzeros = parts.take("qzeros", TW_INT32, 2), scales = parts.take_floats("scales");
   return (is_gemv ? describe_gemv : describe_gemm)(parts, qweight, qzeros, scales);
 }
 

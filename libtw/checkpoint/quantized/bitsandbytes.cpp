@@ -50,11 +50,14 @@ Leaf take_vector(Parts &parts, const std::string &suffix, int64_t size) {
 Rows<float> nested_maxima(Parts &parts, std::string_view name, Value state, int64_t count) {
   const Leaf stored = parts.take(concat(name, ".absmax"), TW_UINT8, 1);
   require_shape(stored, concat(name, ".absmax"), {count});
-  const int64_t block = positive_setting(state, "nested_blocksize"), blocks = ceil_div(count, block);
+  const int64_t block = positive_setting(state, "nested_blocksize"),
+                blocks = ceil_div(count, block);
   const Value offset = lookup(state, "nested_offset");
-  if (!offset.is(Kind::Float) && !offset.is(Kind::Int)) refuse("its quant_state has no nested_offset");
+  if (!offset.is(Kind::Float) && !offset.is(Kind::Int))
+    refuse("its quant_state has no nested_offset");
   return [codes = parts.rows_of(stored, count),
-          scales = parts.rows_of(take_vector(parts, concat(name, ".nested_absmax"), blocks), blocks),
+          scales =
+              parts.rows_of(take_vector(parts, concat(name, ".nested_absmax"), blocks), blocks),
           levels = parts.read_floats(take_vector(parts, concat(name, ".nested_quant_map"), 256)),
           mean = offset.is(Kind::Int) ? static_cast<float>(offset.integer())
                                       : static_cast<float>(offset.real()),
@@ -77,7 +80,8 @@ Recipe describe_4bit(Parts &parts, std::string_view name, const std::string &sta
     refuse("its quant_state has the quant_type ", quote(type));
   const std::optional<Dims> shape = dims_of(lookup(state, "shape"));
   if (!shape || shape->empty()) refuse("its quant_state has no shape");
-  const int64_t count = c_order_view(nullptr, TW_FLOAT32, *shape).count(), size = ceil_div(count, 2);
+  const int64_t count = c_order_view(nullptr, TW_FLOAT32, *shape).count(),
+                size = ceil_div(count, 2);
   // The bytes may be labelled with any dtype, which lets FSDP shard them with the other weights.
   if (codes.layout.byte_count() != size || !is_in_c_order(codes.layout))
     refuse_part(codes, name, concat(size, " contiguous bytes for the shape ", *shape));
@@ -87,7 +91,8 @@ Recipe describe_4bit(Parts &parts, std::string_view name, const std::string &sta
   const Rows<float> maxima =
       lookup(state, "nested_blocksize").present()
           ? nested_maxima(parts, name, state, blocks)
-          : parts.by_block(take_vector(parts, concat(name, ".absmax"), blocks), {{blocks, 1}, {1, 1}});
+          : parts.by_block(take_vector(parts, concat(name, ".absmax"), blocks),
+                           {{blocks, 1}, {1, 1}});
   return {.scheme = type == "nf4" ? "bitsandbytes NF4" : "bitsandbytes FP4",
           .shape = *shape,
           .bits = 4,

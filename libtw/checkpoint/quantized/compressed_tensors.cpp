@@ -27,7 +27,8 @@ std::optional<Dims> block_of(Value weights, const Dims &shape, const Dims &scale
   if (strategy == "tensor" || strategy == "channel") {
     const std::optional<Dims> found = broadcast_block(shape, scales);
     if (!found || found->back() != shape.back()) return std::nullopt;
-    return (*found)[last - 1] == (strategy == "tensor" ? shape[last - 1] : 1) ? found : std::nullopt;
+    return (*found)[last - 1] == (strategy == "tensor" ? shape[last - 1] : 1) ? found
+                                                                              : std::nullopt;
   }
   const std::optional<Dims> tile = dims_of(lookup(weights, "block_structure"));
   if (strategy == "group") {
@@ -97,7 +98,8 @@ Rows<uint8_t> packed_zeros(Parts &parts, const Leaf &zeros, std::string_view nam
 void apply_g_idx(Parts &parts, Recipe &recipe) {
   const Leaf *const g_idx = parts.siblings.find("weight_g_idx");
   if (!g_idx) return;
-  const bool is_unset = g_idx->problem.empty() && g_idx->layout.shape == Dims{recipe.shape.back()} &&
+  const bool is_unset = g_idx->problem.empty() &&
+                        g_idx->layout.shape == Dims{recipe.shape.back()} &&
                         std::ranges::max(parts.read_floats(*g_idx)) == -1;
   is_unset ? void(parts.take("weight_g_idx"))
            : parts.assign_groups(recipe, "weight_g_idx", recipe.blocks());
@@ -105,7 +107,8 @@ void apply_g_idx(Parts &parts, Recipe &recipe) {
 
 Dims unpacked_shape(Parts &parts, const Leaf &packed) {
   const Leaf part = parts.take("weight_shape");
-  if (info(part.layout.dtype).kind != DTypeKind::Signed) refuse_part(part, "weight_shape", "integers");
+  if (info(part.layout.dtype).kind != DTypeKind::Signed)
+    refuse_part(part, "weight_shape", "integers");
   require_shape(part, "weight_shape", {packed.layout.ndim()});
   const Tensor sizes = parts.read(part, TW_INT64);
   Dims shape = packed.layout.shape;
@@ -123,8 +126,8 @@ Recipe describe_integers(Parts &parts, const Leaf &codes, std::string_view name)
   const Leaf scales = parts.take_floats(concat(name, "_scale"));
   const Dims shape = is_packed ? unpacked_shape(parts, codes) : codes.layout.shape;
   const bool has_zeros = parts.siblings.find(zeros_name);
-  const auto [bits, block] = settings_of(parts.siblings, "int", shape,
-                                         is_packed ? codes.layout.shape.back() : 0, scales, has_zeros);
+  const auto [bits, block] = settings_of(
+      parts.siblings, "int", shape, is_packed ? codes.layout.shape.back() : 0, scales, has_zeros);
   const Grid grid{shape, block};
   Recipe recipe{.scheme = kScheme,
                 .shape = shape,
@@ -157,12 +160,13 @@ void take_unused_zeros(Parts &parts, std::string_view name) {
 Recipe describe_float8(Parts &parts, const Leaf &codes, std::string_view name) {
   const std::string scales_name = concat(name, "_scale");
   const Leaf *const stored = parts.siblings.find(scales_name);
-  const bool is_mx = stored && (stored->layout.dtype == TW_UINT8 ||
-                                stored->layout.dtype == TW_FLOAT8_E8M0FNU);
+  const bool is_mx =
+      stored && (stored->layout.dtype == TW_UINT8 || stored->layout.dtype == TW_FLOAT8_E8M0FNU);
   const Leaf scales = is_mx ? parts.take(scales_name) : parts.take_floats(scales_name);
   take_unused_zeros(parts, name);
-  return fp8_recipe(parts, "compressed-tensors FP8", codes, scales,
-                    settings_of(parts.siblings, "float", codes.layout.shape, 0, scales, false).block);
+  return fp8_recipe(
+      parts, "compressed-tensors FP8", codes, scales,
+      settings_of(parts.siblings, "float", codes.layout.shape, 0, scales, false).block);
 }
 
 Recipe describe_float4(Parts &parts, const Leaf &codes) {

@@ -54,7 +54,8 @@ Dims block_of(const Siblings &siblings, const Dims &shape, const Leaf &scales,
   if (shape.size() == 2 && counts.size() == 4 && counts[1] == 1 && counts[3] == 1)
     counts = {counts[0], counts[2]};
   // One model may mix the blocks that its config declares with MXFP8's.
-  if (const auto block = tile_block(shape, counts, {1, 32}); block && is_exponent(scales.layout.dtype)) {
+  if (const auto block = tile_block(shape, counts, {1, 32});
+      block && is_exponent(scales.layout.dtype)) {
     if (!has_config(siblings)) refuse(unknown_method(siblings), ", and MXFP8 has several layouts");
     return *block;
   }

@@ -13,10 +13,10 @@ namespace {
 // How the zero points are stored. The first format subtracts 1 from each, and its writers differ in
 // what a zero point of 0 then does to its neighbours.
 enum class Zeros {
-  Plain,           // gptq_v2
-  LessOne,         // each field wraps around by itself
-  LessOneByWord,   // GPTQModel subtracts from whole words, so that a 0 borrows from the next field
-  Middle,          // every zero point is 2^(bits - 1)
+  Plain,          // gptq_v2
+  LessOne,        // each field wraps around by itself
+  LessOneByWord,  // GPTQModel subtracts from whole words, so that a 0 borrows from the next field
+  Middle,         // every zero point is 2^(bits - 1)
   Unknown,
 };
 
@@ -36,7 +36,6 @@ std::optional<std::pair<int, int>> gptqmodel_version(Value config) {
   }
   return std::nullopt;
 }
-
 
 Zeros declared_zeros(const Siblings &siblings, int bits) {
   const Value config = siblings.config();
@@ -68,8 +67,8 @@ bool has_overrides(Value config) {
 }
 
 // Returns the field that fills the first `groups` rows of qzeros, if they have only one.
-std::optional<int> sole_field(const Parts &parts, const Leaf &qzeros, int64_t groups, int64_t outputs,
-                              int bits) {
+std::optional<int> sole_field(const Parts &parts, const Leaf &qzeros, int64_t groups,
+                              int64_t outputs, int bits) {
   parts.siblings.document().inflate(groups * outputs);
   std::vector<uint8_t> fields(groups * outputs);
   Leaf rows = qzeros;
@@ -101,9 +100,9 @@ int bits_of(Value config, const Leaf &qweight, const Leaf &qzeros, const Leaf *g
   int found = 0;
   for (const int bits : {2, 3, 4, 8}) {
     if (!has_overrides(config) && integer_setting(config, "bits", bits) != bits) continue;
-    const bool fits_inputs =
-        g_idx ? g_idx->layout.count() <= words * 32 && ceil_div(g_idx->layout.count() * bits, 32) == words
-              : words * 32 % bits == 0;
+    const bool fits_inputs = g_idx ? g_idx->layout.count() <= words * 32 &&
+                                         ceil_div(g_idx->layout.count() * bits, 32) == words
+                                   : words * 32 % bits == 0;
     if (!fits_inputs || ceil_div(outputs * bits, 32) != qzeros.layout.shape[1]) continue;
     if (found) refuse("its shapes fit both ", found, " and ", bits, " bits");
     found = bits;
@@ -117,8 +116,8 @@ int bits_of(Value config, const Leaf &qweight, const Leaf &qzeros, const Leaf *g
 Recipe describe(Parts &parts) {
   const Value config = parts.siblings.config();
   refuse_other_layouts(config);
-  const Leaf qweight = parts.take("qweight", TW_INT32, 2), qzeros = parts.take("qzeros", TW_INT32, 2),
-             scales = parts.take_floats("scales");
+  const Leaf qweight = parts.take("qweight", TW_INT32, 2),
+             qzeros = parts.take("qzeros", TW_INT32, 2), scales = parts.take_floats("scales");
   const Leaf *const g_idx = parts.siblings.find("g_idx");
   if (!g_idx && has_setting(config, "desc_act") && !has_setting(config, "static_groups") &&
       qzeros.layout.shape[0] > 1) {
@@ -144,7 +143,8 @@ Recipe describe(Parts &parts) {
   switch (zeros_of(parts, qzeros, outputs, bits)) {
     case Zeros::Plain: recipe.zeros = fields(0); break;
     case Zeros::LessOne:
-      recipe.zeros = changed(fields(0), groups, [mask](uint32_t field) { return (field + 1) & mask; });
+      recipe.zeros =
+          changed(fields(0), groups, [mask](uint32_t field) { return (field + 1) & mask; });
       break;
     case Zeros::LessOneByWord: recipe.zeros = fields(UINT32_MAX / mask); break;
     case Zeros::Middle: break;
@@ -166,7 +166,8 @@ std::optional<std::string> auto_round_packing(const Siblings &siblings) {
 int64_t group_size_of(const Siblings &siblings, int64_t columns, int64_t groups) {
   const Value config = siblings.config();
   const int64_t declared = has_overrides(config) ? 0 : integer_setting(config, "group_size");
-  if (const auto size = block_size(columns, groups, declared < 0 ? columns : declared)) return *size;
+  if (const auto size = block_size(columns, groups, declared < 0 ? columns : declared))
+    return *size;
   refuse("its ", groups, " groups of ", columns, " inputs ",
          declared ? concat("don't fit the group_size ", declared) : "have no evident size");
 }

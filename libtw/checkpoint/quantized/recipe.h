@@ -102,7 +102,9 @@ int64_t integer_setting(Value config, std::string_view key, int64_t fallback = 0
 // Whether a setting is present, and is not None, false or empty.
 bool has_setting(Value config, std::string_view key);
 
-inline bool has_config(const Siblings &siblings) { return mapping_of(siblings.config()).has_value(); }
+inline bool has_config(const Siblings &siblings) {
+  return mapping_of(siblings.config()).has_value();
+}
 // The config's `quant_method`, or "" if there is none.
 std::string method_of(const Siblings &siblings);
 // Says why the config gives no scheme for some codes.

@@ -26,9 +26,9 @@ constexpr std::pair<std::string_view, std::string_view> kCodesBeside[] = {
 };
 
 // What may hold the scales of a weight: its own name with an ending, or a name by itself.
-constexpr std::string_view kScaleEndings[] = {
-    "_scale",      "_scale_inv", "_scales", "_scaler", "_weight_scale",
-    "_zero_point", "_sf",        ".absmax", ".quant_map"};
+constexpr std::string_view kScaleEndings[] = {"_scale",  "_scale_inv",    "_scales",
+                                              "_scaler", "_weight_scale", "_zero_point",
+                                              "_sf",     ".absmax",       ".quant_map"};
 constexpr std::string_view kScaleNames[] = {"scale",        "scales", "scales_and_zeros",
                                             "scale_weight", "SCB",    "comfy_quant"};
 
@@ -109,8 +109,9 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
 }
 
 // auto-round's config may mean AWQ or GPTQ, and compressed-tensors has float8 weights of its own.
-constexpr Scheme kSchemes[] = {join_torchao, join_bitsandbytes, join_awq, join_gptq,
-                               join_compressed_tensors, join_fp8, join_fp4, find_unknown_codes};
+constexpr Scheme kSchemes[] = {join_torchao, join_bitsandbytes,       join_awq,
+                               join_gptq,    join_compressed_tensors, join_fp8,
+                               join_fp4,     find_unknown_codes};
 
 }  // namespace
 

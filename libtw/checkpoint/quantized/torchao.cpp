@@ -29,7 +29,8 @@ struct Instance {
   // A part may be in another shard, so the metadata says whether it exists.
   bool has(std::string_view name) const {
     if (wrapper) return inner(name);
-    return std::ranges::any_of(items_in(flat_parts), [&](Value part) { return part.is_text(name); });
+    return std::ranges::any_of(items_in(flat_parts),
+                               [&](Value part) { return part.is_text(name); });
   }
 
   Leaf take(std::string_view name) const {
@@ -80,7 +81,8 @@ Recipe describe_affine(const Instance &outer, const Instance &holder, std::strin
   if (holder.has("zero_point")) {
     const Leaf zeros = holder.take("zero_point");
     // A float may be a zero point or an offset, by a convention that has changed between releases.
-    if (info(zeros.layout.dtype).kind != DTypeKind::Signed) refuse_part(zeros, "zero_point", "integers");
+    if (info(zeros.layout.dtype).kind != DTypeKind::Signed)
+      refuse_part(zeros, "zero_point", "integers");
     require_count(zeros, "zero_point", grid.counts());
     recipe.zeros = biased_zeros(parts.by_block(zeros, grid), recipe.blocks(), recipe.zero);
   }
@@ -156,19 +158,23 @@ Recipe describe_nf4(const Instance &tensor) {
   const int64_t size = ceil_div(layout.count(), 2), blocks = ceil_div(layout.count(), block);
   const auto take = [&](std::string_view name, tw_dtype dtype, int64_t count) {
     Leaf part = dtype == TW_DTYPE_UNKNOWN ? tensor.take_floats(name) : tensor.take(name);
-    if (dtype != TW_DTYPE_UNKNOWN && part.layout.dtype != dtype) refuse_part(part, name, info(dtype).name);
+    if (dtype != TW_DTYPE_UNKNOWN && part.layout.dtype != dtype)
+      refuse_part(part, name, info(dtype).name);
     require_count(part, name, {count});
     return part;
   };
   const Leaf codes = take("quantized_data", TW_UINT8, size),
-             factors = take("quantization_factor", TW_DTYPE_UNKNOWN, ceil_div(blocks, nested_block));
+             factors =
+                 take("quantization_factor", TW_DTYPE_UNKNOWN, ceil_div(blocks, nested_block));
   const auto scales = [stored = parts.rows_of(take("quantized_scalers", TW_INT8, blocks), blocks),
                        divisors = parts.rows_of(factors, factors.layout.count()),
                        mean = parts.read_floats(take("scaler_mean", TW_DTYPE_UNKNOWN, 1))[0],
-                       dtype = layout.dtype, nested_block](int64_t first, int64_t count, float *into) {
+                       dtype = layout.dtype,
+                       nested_block](int64_t first, int64_t count, float *into) {
     const int64_t low = first / nested_block;
     const std::vector<float> numerators = stored.floats(first, count),
-                             denominators = divisors.floats(low, ceil_div(first + count, nested_block) - low);
+                             denominators =
+                                 divisors.floats(low, ceil_div(first + count, nested_block) - low);
     for (int64_t i = 0; i < count; ++i) {
       const float centred = numerators[i] / denominators[(first + i) / nested_block - low];
       into[i] = rounded_to(dtype, rounded_to(dtype, centred) + mean);
@@ -190,7 +196,8 @@ Recipe describe_nf4(const Instance &tensor) {
 
 // Earlier releases held every format in this class, with an inner class for each layout.
 Recipe describe_affine_quantized(const Instance &tensor) {
-  const Instance layout = tensor.unwrap(tensor.has("tensor_impl") ? "tensor_impl" : "layout_tensor");
+  const Instance layout =
+      tensor.unwrap(tensor.has("tensor_impl") ? "tensor_impl" : "layout_tensor");
   if (layout.type.starts_with("Float8AQT") && !has_setting(layout.attributes, "transposed"))
     return describe_float8(layout, "float8_data");
   if (!layout.type.starts_with("PlainAQT")) refuse_type(layout.type);
@@ -241,8 +248,10 @@ Recipe describe_flat(Parts &parts, std::string_view name) {
   if (text == annotations->end()) refuse("the file's metadata doesn't give its class");
   const Value entry = decode_json(text->second.text(), "its metadata", document.heap),
               type = lookup(entry, "_type"), names = lookup(entry, "_tensor_data_names");
-  if (!type.is_text() || items_in(names).empty()) refuse("its metadata lacks its class or its parts");
-  const Instance tensor{parts, type.text(), lookup(entry, "_data"), nullptr, concat("_", name, "_"), names};
+  if (!type.is_text() || items_in(names).empty())
+    refuse("its metadata lacks its class or its parts");
+  const Instance tensor{parts, type.text(), lookup(entry, "_data"), nullptr, concat("_", name, "_"),
+                        names};
   return describe_class(tensor);
 }
 
@@ -250,7 +259,8 @@ Recipe describe_flat(Parts &parts, std::string_view name) {
 
 std::optional<Joined> join_torchao(const Siblings &siblings, std::string_view suffix) {
   Parts parts(siblings);
-  if (suffix.starts_with('_') && suffix.ends_with(kFlatCodes) && suffix.size() > kFlatCodes.size() + 1) {
+  if (suffix.starts_with('_') && suffix.ends_with(kFlatCodes) &&
+      suffix.size() > kFlatCodes.size() + 1) {
     const std::string_view name = suffix.substr(1, suffix.size() - kFlatCodes.size() - 1);
     return parts.join(name, [&] { return describe_flat(parts, name); });
   }

@@ -9,7 +9,9 @@
 namespace tw::quantized {
 namespace {
 
-const uint8_t *bytes_in(const Bytes &bytes) { return reinterpret_cast<const uint8_t *>(bytes.data); }
+const uint8_t *bytes_in(const Bytes &bytes) {
+  return reinterpret_cast<const uint8_t *>(bytes.data);
+}
 
 uint32_t word_at(const uint8_t *words, int64_t index) {
   uint32_t word;
@@ -83,7 +85,8 @@ Rows<uint8_t> packed_across_rows(RowReader part, int bits, FieldOrder order, uin
     const int64_t columns = part.columns();
     for (int64_t row = first; row < first + count; ++row, into += columns) {
       // One of AWQ's words holds the four even rows, and then the four odd ones.
-      const int64_t field = order == FieldOrder::Awq ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row;
+      const int64_t field =
+          order == FieldOrder::Awq ? row / 8 * 8 + row % 2 * 4 + row % 8 / 2 : row;
       take_field(bytes_in(words) + (field * bits / 32 - begin) * columns * 4, columns, addend,
                  static_cast<int>(field * bits % 32), bits, into);
     }
