@@ -48,13 +48,12 @@ def sample():
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "LFS"),
         (b"\xef\xbb\xbf\n <!DOCTYPE html><html>", "web page"),
         (b"\x08\x09\x12\x07pytorch", "ONNX"),
-        (b"GGUF\x03\0\0\0", "GGUF"),
         (b"\x89HDF\r\n\x1a\n", "HDF5"),
         (bytes(1000), "zeros"),
         (b"Entry not found", "not a PyTorch checkpoint"),
         (zip_of({"\x1b[2Jnotes.txt": b""}), "no data.pkl"),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_no_checkpoint_at_all(refused, content, cause):
     refused(content, cause)

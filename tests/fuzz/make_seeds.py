@@ -32,6 +32,7 @@ from support import old_torchscript as old
 from support.editing import GRAPH
 from support.exporting import Function
 from support.files import first_container, records_of, saved, written, zip_of
+from support.gguf_files import DECODED, Type, random_blocks, write_gguf
 from support.ranks import as_rank, one_rank_files, save_ranks, spread
 from support.tensors import quantized_tensors, sparse_tensors
 
@@ -140,6 +141,19 @@ def folder_written_by(write):
         return folder_of({path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())})
 
 
+def gguf_files():
+    def write(folder, kinds, **options):
+        tensors = {kind.name: (random_blocks(kind, (1, 256)), kind) for kind in kinds}
+        metadata = {"n": 1.5, "list": [["a", "b"], [True]]}
+        write_gguf(folder / "m.gguf", tensors | {"f": np.ones(2, "f2")}, metadata, **options)
+
+    for start in range(0, len(DECODED), 4):
+        with tempfile.TemporaryDirectory() as folder:
+            write(Path(folder), DECODED[start : start + 4], alignment=2)
+            yield Path(folder, "m.gguf").read_bytes()
+    yield folder_written_by(lambda at: write(at, [Type.Q8_K, Type.TQ1_0], split_max_tensors=2))
+
+
 def distributed():
     whole = torch.arange(8.0).reshape(4, 2)
 
@@ -199,7 +213,7 @@ def programs():
 
 
 def seeds():
-    for group in (files, other_picklers, torchscript, folders, distributed, programs):
+    for group in (files, other_picklers, torchscript, folders, gguf_files, distributed, programs):
         yield from group()
 
 

@@ -5,6 +5,7 @@
 #include "checkpoint/formats/deepspeed.h"
 #include "checkpoint/formats/distributed.h"
 #include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/gguf.h"
 #include "checkpoint/formats/model_folders.h"
 #include "checkpoint/formats/rank_files.h"
 #include "checkpoint/formats/safetensors.h"
@@ -71,6 +72,7 @@ Content read_file(const std::string &path, const Source &file, Document &documen
       return {"safetensors", read_alone(*placed, holds, document)};
   }
   const Bytes start = file.peek(kSniffedBytes);
+  if (is_gguf(start.chars())) return {"gguf", read_gguf(file, folder, name, document)};
   if (is_index_name(name) || (!is_safetensors(start.chars()) && is_json_object(start.chars())))
     return {"sharded", read_unless_replaced(file, folder, document)};
   return read_bytes(file, document);
@@ -168,6 +170,7 @@ Content read_folder(const Folder &folder, Document &document) {
     return os::file_info(folder.path + name + "/data.pkl").has_value();
   });
   if (unzipped.size() == 1) return read_unzipped(folder.path + unzipped[0], document);
+  if (const auto name = choose_gguf_file(folder)) return read_chosen(folder, *name, document);
   if (const Names others = folder.where(may_be_checkpoint_name);
       others.size() == 1 && unzipped.empty() && folder.where(is_chunk_file_name).empty() &&
       model_subfolders(folder).empty()) {

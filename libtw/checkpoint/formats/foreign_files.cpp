@@ -17,8 +17,6 @@ struct Signature {
 };
 
 constexpr Signature kModels[] = {
-    {0, "GGUF",
-     "a GGUF file, not a PyTorch checkpoint; read it with llama.cpp or the gguf package"},
     {0, "\x89HDF\r\n\x1a\n", "an HDF5 file, not a PyTorch checkpoint; read it with h5py or Keras"},
     {4, "TFL3", "a TensorFlow Lite model, not a PyTorch checkpoint; run it with LiteRT"},
     {4, "PTMF",

@@ -5,6 +5,7 @@
 
 #include "checkpoint/containers/compression.h"
 #include "checkpoint/formats/deepspeed.h"
+#include "checkpoint/formats/gguf.h"
 #include "checkpoint/formats/unread.h"
 
 namespace tw {
@@ -79,6 +80,7 @@ Content read_bytes(const Source &given, Document &document) {
   if (is_zip(start)) return read_archive(*open_zip(file, document), document);
   if (is_torch_legacy(start)) return {"torch-legacy", read_torch_legacy(file, document)};
   if (is_npy(start)) return {"npy", read_npy(file, document)};
+  if (is_gguf(start)) return {"gguf", read_gguf(file, "", "", document)};
   if (has_protocol_mark(start)) return {"pickle", read_plain_pickle(file, document)};
   if (is_tar(start)) return read_archive(open_tar(file), document);
   if (is_compressed(start)) return read_bytes(Source(decompress(file, document)), document);

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "checkpoint/containers/compression.h"
-#include "checkpoint/formats/formats.h"
+#include "checkpoint/formats/gguf.h"
 #include "core/text.h"
 
 namespace tw {
@@ -16,7 +16,7 @@ bool mentions_tensors(const Source &file) {
   const Bytes front = file.peek(kSearchedBytes);
   const std::string_view start = front.chars();
   const auto is_there = [&](std::string_view mark) { return start.find(mark) != start.npos; };
-  return (looks_like_checkpoint(start) && !is_zip(start)) ||
+  return (looks_like_checkpoint(start) && !is_zip(start)) || is_gguf(start) ||
          std::ranges::any_of(std::array{"data.pkl", ".npy", "_rebuild_", "numpy"}, is_there);
 }
 
@@ -59,7 +59,7 @@ bool looks_like_checkpoint(std::string_view start) {
 
 bool may_be_checkpoint(std::string_view start) {
   return looks_like_checkpoint(start) || has_protocol_mark(start) || is_tar(start) ||
-         is_compressed(start);
+         is_compressed(start) || is_gguf(start);
 }
 
 Survey survey(const Source &part, Document &document) {

@@ -10,7 +10,8 @@
 namespace tw {
 
 // looks_like_checkpoint() is true if `start` certainly starts a checkpoint. may_be_checkpoint() is
-// also true for a pickle, a tar or a compressed file, which may hold anything.
+// also true for a pickle, a tar or a compressed file, which may hold anything, and for a GGUF file,
+// which may hold only a vocabulary.
 bool looks_like_checkpoint(std::string_view start);
 bool may_be_checkpoint(std::string_view start);
 

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "checkpoint/quantized/ggml.h"
+
 namespace tw::quantized {
 namespace {
 
@@ -109,9 +111,9 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
 }
 
 // auto-round's config may mean AWQ or GPTQ, and compressed-tensors has float8 weights of its own.
-constexpr Scheme kSchemes[] = {join_torchao, join_bitsandbytes,       join_awq,
-                               join_gptq,    join_compressed_tensors, join_fp8,
-                               join_fp4,     find_unknown_codes};
+constexpr Scheme kSchemes[] = {join_ggml, join_torchao, join_bitsandbytes,
+                               join_awq,  join_gptq,    join_compressed_tensors,
+                               join_fp8,  join_fp4,     find_unknown_codes};
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include "core/overlap.h"
 #include "core/text.h"
 #include "model/import/declarations.h"
+#include "model/import/gguf_weights.h"
 #include "model/import/site.h"
 
 namespace tw::model {
@@ -20,6 +21,12 @@ using Index = std::map<std::string_view, size_t>;
 Index index_of(const Checkpoint &checkpoint) {
   Index index;
   for (size_t i = 0; i < checkpoint.count(); ++i) index.emplace(checkpoint.name(i), i);
+  return index;
+}
+
+Index index_of(const NamedTensors &tensors) {
+  Index index;
+  for (size_t i = 0; i < tensors.size(); ++i) index.emplace(tensors[i].first, i);
   return index;
 }
 
@@ -136,13 +143,15 @@ bool takes_codes(std::span<const Weight> weights, const Checkpoint &checkpoint) 
 
 void take_replacements(std::vector<Weight> &weights, const Checkpoint &replacements,
                        const Scope &scope) {
-  Index unclaimed = index_of(replacements);
+  const std::optional<NamedTensors> renamed = from_gguf(replacements, weights);
+  Index unclaimed = renamed ? index_of(*renamed) : index_of(replacements);
   std::vector<std::string> missing, left_over, misfits;
   std::map<size_t, const Weight *> givers;  // by the first of the weights that are tied together
   for (Weight &weight : weights) {
     const auto entry = unclaimed.extract(weight.name);
     if (!entry) continue;
-    weight.tensor = replacements.tensor(entry.mapped());
+    weight.tensor =
+        renamed ? (*renamed)[entry.mapped()].second : replacements.tensor(entry.mapped());
     const View &given = weight.tensor->layout(), declared = declared_layout(weight);
     const bool converts =
         info(given.dtype).kind == DTypeKind::Float && info(declared.dtype).kind == DTypeKind::Float;

@@ -43,7 +43,9 @@ def test_members_of_an_archive_that_are_not_read():
     model = {"model.pt": saved(TENSORS)}
     assert_loses(zip_of(model | {"stats.pkl": pickle.dumps(np.ones(2))}), "stats.pkl")
     assert_loses_nothing(zip_of(model | {"args.pkl": pickle.dumps({"lr": 0.1})}))
-    assert "GGUF" in tw.open(zip_of(model | {"m.gguf": b"GGUF" + bytes(40)})).warnings[0]
+    assert (
+        "TensorFlow" in tw.open(zip_of(model | {"m.tflite": b"1234TFL3" + bytes(40)})).warnings[0]
+    )
     records = records_of(io.BytesIO(saved(TENSORS)))
     two = {f"{folder}/{name}": data for folder in "ab" for name, data in records.items()}
     assert_loses(zip_of(two, ""), "only 'a/data.pkl'")
