@@ -741,6 +741,12 @@ typedef struct tw_report {
  * would replace any file of `checkpoint` and would lose any of its content, nothing is written and
  * the status is TW_ERR_ARGUMENT. The rounding that `float_dtype` asks for is not counted as a loss.
  *
+ * Without `float_dtype`, quantized weights stay in their stored parts, and their scheme goes into
+ * the output. A pattern or a new name for a weight applies to all its parts. If the parts would no
+ * longer open as the same weight, the status is TW_ERR_ARGUMENT, unless `checkpoint` is raw. With
+ * `float_dtype` the weights' values are written. The parts of a raw checkpoint, and those that
+ * can't be decoded, then count as unreadable.
+ *
  * `out` may be NULL. Otherwise free the report with tw_report_free(). Thread-safe. */
 TW_API tw_status tw_convert(const tw_checkpoint *checkpoint, const char *path,
                             const tw_convert_options *options, tw_report **out, tw_error *err);

@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <map>
 
+#include "checkpoint/quantized/config.h"
 #include "checkpoint/rules/safe_globals.h"
 #include "checkpoint/walk/tree.h"
 #include "core/text.h"
+#include "writer/carried_scheme.h"
 #include "writer/flat_losses.h"
 #include "writer/input_guard.h"
 #include "writer/output.h"
-#include "writer/patterns.h"
 #include "writer/plain_value.h"
 
 namespace tw {
@@ -17,13 +18,7 @@ namespace {
 
 using enum Notes::Kind;
 
-// A tensor that was selected.
-struct Entry {
-  size_t index;             // in the checkpoint
-  std::string name;         // in the output
-  std::string problem;      // why it can't be read as a dense tensor, if it can't
-  bool keeps_form = false;  // it is written sparse, quantized or meta, as it was saved
-};
+using Entry = Selection::Entry;
 
 class Conversion {
  public:
@@ -37,11 +32,11 @@ class Conversion {
   }
 
   Report run() {
-    select();
-    rename();
+    selection_ = select_tensors(input_, settings_, notes_);
     find_problems();
     const tw_value *nested = may_keep_nesting() ? nested_value() : nullptr;
     drop_unreadable();
+    carry_scheme();
     const std::vector<int64_t> sizes = plan_dtypes();
     const std::vector<size_t> shard_of = assign_shards(sizes, save_.max_shard_bytes);
     const tw_value &value = nested ? *nested : flat_value(shard_of);
@@ -62,6 +57,7 @@ class Conversion {
     const Saved saved = save(path_, value, save_);
     notes_.add_tensors(Change, "rounded tiny values to zero in ", saved.zeroed);
     note_preferred_model();
+    note_stale_config();
 
     Report report{saved.path, entries_.size(), shard_of.empty() ? 1 : shard_of.back() + 1, 0,
                   std::move(notes_.lines)};
@@ -71,6 +67,8 @@ class Conversion {
 
  private:
   bool writes_torch() const { return format_ == "torch-zip"; }
+  bool converts_floats() const { return save_.float_dtype != TW_DTYPE_UNKNOWN; }
+  std::string folder() const { return path_.substr(0, path_.rfind('/') + 1); }
   std::string_view old_name(const Entry &entry) const { return input_.name(entry.index); }
   const Leaf &leaf(const Entry &entry) const { return input_.leaf(entry.index); }
 
@@ -83,47 +81,10 @@ class Conversion {
     return names;
   }
 
-  void select() {
-    Names left_out;
-    for (size_t i = 0; i < input_.count(); ++i) {
-      const std::string name(input_.name(i));
-      const auto matches = [&](std::string_view pattern) { return name_matches(name, pattern); };
-      if ((settings_.include.empty() || std::ranges::any_of(settings_.include, matches)) &&
-          std::ranges::none_of(settings_.exclude, matches)) {
-        entries_.push_back({i, name, ""});
-      } else {
-        left_out.push_back(name);
-      }
-    }
-    if (entries_.empty() && !(settings_.include.empty() && settings_.exclude.empty()))
-      fail(TW_ERR_ARGUMENT, input_.name(), ": the patterns select none of its tensors");
-    notes_.add_tensors(Loss, "left out ", left_out, ", by pattern");
-  }
-
-  void rename() {
-    if (settings_.strip_prefixes.empty() && !settings_.map_name) return;
-    NameTable new_names;
-    Names changes;
-    for (Entry &entry : entries_) {
-      for (const std::string_view prefix : settings_.strip_prefixes) {
-        if (entry.name.starts_with(prefix)) entry.name.erase(0, prefix.size());
-      }
-      if (settings_.map_name) entry.name = settings_.map_name(entry.name);
-      if (const auto [first, added] = new_names.insert(entry.name); !added) {
-        fail(TW_ERR_ARGUMENT, quote(old_name(entries_[first])), " and ", quote(old_name(entry)),
-             " would both be named ", quote(entry.name));
-      }
-      if (entry.name != old_name(entry))
-        changes.push_back(concat(old_name(entry), " -> ", entry.name));
-    }
-    renames_ = !changes.empty();
-    notes_.add_tensors(Change, "renamed ", changes);
-    if (!renames_) notes_.add(Change, "renamed nothing: no name matches");
-  }
-
   void find_problems() {
     for (Entry &entry : entries_) {
-      entry.problem = leaf(entry).problem;
+      entry.problem =
+          entry.group && converts_floats() ? why_no_values(*entry.group) : leaf(entry).problem;
       if (!input_.document().salvage || !entry.problem.empty()) continue;
       try {
         leaf(entry).tensor().read_in_order([](const View &) {});
@@ -132,9 +93,35 @@ class Conversion {
         entry.problem = error.what();
       }
     }
+    // The parts of a quantized weight are written together or not at all.
+    std::map<const quantized::Group *, std::string> faults;
+    for (const Entry &entry : entries_) {
+      if (entry.group && !entry.problem.empty() && !is_carried_wrapper(leaf(entry), entry.group))
+        faults.emplace(entry.group, concat("it belongs with ", quote(old_name(entry))));
+    }
+    for (Entry &entry : entries_) {
+      if (entry.problem.empty() && faults.contains(entry.group))
+        entry.problem = faults[entry.group] + ", which can't be read";
+    }
+  }
+
+  // Why a conversion to another dtype finds the parts of a quantized weight, and not its values.
+  static std::string why_no_values(const quantized::Group &group) {
+    return concat("it is part of the quantized weight ", quote(group.name()),
+                  group.weight.present() ? ", which a raw conversion doesn't decode"
+                                         : ", which can't be decoded: " + group.problem);
+  }
+
+  void carry_scheme() {
+    scheme_metadata_ = scheme_.metadata_for(selection_, notes_);
+    if (format_ != "safetensors" && !scheme_metadata_.empty())
+      save_.scheme_record = json_object(scheme_metadata_);
   }
 
   void drop_unreadable() {
+    std::erase_if(entries_, [&](const Entry &entry) {
+      return !converts_floats() && is_carried_wrapper(leaf(entry), entry.group);
+    });
     const bool salvages = input_.document().salvage;
     const size_t dropped = std::erase_if(entries_, [&](const Entry &entry) {
       if (entry.problem.empty() || entry.keeps_form) return false;
@@ -164,7 +151,7 @@ class Conversion {
       sizes.push_back(Outgoing{"", tensor, dtype}.size());
       if (dtype != own) {
         ++converted[own];
-      } else if (save_.float_dtype != TW_DTYPE_UNKNOWN && own != save_.float_dtype &&
+      } else if (converts_floats() && own != save_.float_dtype &&
                  info(own).kind == DTypeKind::Float) {
         counters.push_back(entry.name);
       }
@@ -184,14 +171,14 @@ class Conversion {
   }
 
   bool may_keep_nesting() const {
-    return writes_torch() && save_.max_shard_bytes == 0 && !renames_ &&
-           entries_.size() == input_.count();
+    return writes_torch() && save_.max_shard_bytes == 0 && !selection_.renames &&
+           entries_.size() == input_.count() && (!converts_floats() || input_.groups().all.empty());
   }
 
   // Returns the input's whole value, in which each module becomes the flat dict of its tensors.
   // Returns null if that value would lack any tensor.
   const tw_value *nested_value() {
-    const bool keeps_forms = save_.float_dtype == TW_DTYPE_UNKNOWN;
+    const bool keeps_forms = !converts_floats();
     std::map<std::string_view, size_t> by_name;
     for (const Entry &entry : entries_) by_name.emplace(entry.name, entry.index);
     std::vector<bool> in_module(entries_.size());
@@ -240,7 +227,9 @@ class Conversion {
                     {plain.replaced.begin(), plain.replaced.end()});
     notes_.add_list(Loss, "left out values that torch's safe mode can't hold", plain.left_out);
     replaced_classes_ = std::move(plain.replaced);
-    if (!input_.document().annotations.empty()) note_lost_scalars(input_, notes_);
+    const auto is_carried = [&](const auto &entry) { return scheme_.owns(entry.first.text()); };
+    if (!std::ranges::all_of(input_.document().annotations, is_carried))
+      note_lost_scalars(input_, is_of_scheme_, notes_);
     return plain.root;
   }
 
@@ -254,9 +243,12 @@ class Conversion {
     if (std::ranges::any_of(entries_, is_trained))
       notes_.losses.push_back("left out which tensors are Parameters or require gradients");
     if (format_ == "safetensors") {
-      save_.metadata = &scalars_as_metadata(input_, arena_, notes_);
+      Items metadata = scalars_as_metadata(input_, is_of_scheme_, arena_, notes_);
+      for (const auto &[key, text] : scheme_metadata_)
+        metadata.insert(metadata.end(), {&arena_.text(key), &arena_.text(text)});
+      save_.metadata = &arena_.container(TW_VALUE_DICT, std::move(metadata));
     } else {
-      note_lost_scalars(input_, notes_);
+      note_lost_scalars(input_, is_of_scheme_, notes_);
     }
     note_untied(shard_of);
 
@@ -267,7 +259,7 @@ class Conversion {
     // A state dict's attribute _metadata gives the versions of its modules by name, so renaming
     // invalidates it.
     const bool keeps_attributes =
-        was_flat && writes_torch() && !renames_ && has_only_module_versions(root);
+        was_flat && writes_torch() && !selection_.renames && has_only_module_versions(root);
     note_lost_unnamed_values(root, keeps_attributes, notes_);
     return keeps_attributes ? whole_plain_value(arena_.dict_like(root, std::move(items)), arena_)
                             : arena_.container(TW_VALUE_DICT, std::move(items));
@@ -293,6 +285,20 @@ class Conversion {
     notes_.add_tensors(Change, "untied ", untied, ", as copies");
   }
 
+  Names decoded_weights() const {
+    return names_where([&](const Entry &entry) { return !entry.group && leaf(entry).scheme; });
+  }
+
+  // The config files of the output's folder are the user's, and may describe another file there.
+  void note_stale_config() {
+    pickle::Heap heap(Limits().max_index_bytes);
+    if (decoded_weights().empty() || quantized::find_config_in(folder(), heap).value.is(Kind::None))
+      return;
+    notes_.add(Change,
+               "the output is not quantized, but its folder has a quantization config; "
+               "remove that before another library loads the output");
+  }
+
   // Notes the values that are written as another kind than they were saved as.
   void note_changed_kinds() {
     const auto made_dense = [&](bool quantized) {
@@ -302,6 +308,7 @@ class Conversion {
       });
     };
     notes_.add_tensors(Loss, "dequantized ", made_dense(true), " to float32");
+    notes_.add_tensors(Loss, "dequantized ", decoded_weights());
     notes_.add_tensors(Loss, "made ", made_dense(false), " dense");
     const auto is_array = [&](const Entry &entry) { return leaf(entry).flags & TW_TENSOR_NUMPY; };
     if (writes_torch() && input_.globals().size() > 0 && std::ranges::any_of(entries_, is_array))
@@ -332,10 +339,9 @@ class Conversion {
 
   // If a folder holds a model in both of transformers' formats, readers prefer safetensors.
   void note_preferred_model() {
-    const std::string folder = path_.substr(0, path_.rfind('/') + 1);
-    if (path_ != folder + "pytorch_model.bin") return;
+    if (path_ != folder() + "pytorch_model.bin") return;
     for (const char *name : {"model.safetensors", "model.safetensors.index.json"}) {
-      if (os::is_taken(folder + name))
+      if (os::is_taken(folder() + name))
         return notes_.add(Change, concat("the folder still opens as ", name, ", which was kept"));
     }
   }
@@ -345,8 +351,11 @@ class Conversion {
   const ConvertSettings &settings_;
   SaveSettings save_;
   std::string_view format_;
-  std::vector<Entry> entries_;
-  bool renames_ = false;
+  Selection selection_;
+  std::vector<Entry> &entries_ = selection_.entries;
+  const CarriedScheme scheme_{input_};
+  const OmitScalar is_of_scheme_ = [this](std::string_view name) { return scheme_.owns(name); };
+  TextEntries scheme_metadata_;
   std::optional<Tree> tree_;
   ValueArena arena_;
   std::set<std::string> replaced_classes_;
@@ -357,7 +366,8 @@ class Conversion {
 
 Report convert(const Checkpoint &checkpoint, const std::string &path,
                const ConvertSettings &settings) {
-  return Conversion(checkpoint, path, settings).run();
+  const bool keeps_parts = settings.save.float_dtype == TW_DTYPE_UNKNOWN;
+  return Conversion(keeps_parts ? checkpoint.stored() : checkpoint, path, settings).run();
 }
 
 }  // namespace tw

@@ -26,7 +26,8 @@ bool is_framework_entry(const Checkpoint &checkpoint, const tw_scalar &scalar) {
 
 }  // namespace
 
-const tw_value &scalars_as_metadata(const Checkpoint &checkpoint, ValueArena &arena, Notes &notes) {
+Items scalars_as_metadata(const Checkpoint &checkpoint, const OmitScalar &omit, ValueArena &arena,
+                          Notes &notes) {
   // transformers looks for this entry.
   Items entries = {&arena.text("format"), &arena.text("pt")};
   NameTable keys;
@@ -35,6 +36,7 @@ const tw_value &scalars_as_metadata(const Checkpoint &checkpoint, ValueArena &ar
   size_t size = 0;
   for (const tw_scalar &scalar : checkpoint.metadata()) {
     const std::string name(view_of(scalar.name));
+    if (omit(name)) continue;
     std::string text =
         scalar_text({scalar.kind, scalar.integer, scalar.real, scalar.text, nullptr, nullptr, 0});
     if (!is_utf8(name) || !is_utf8(text) || size + name.size() + text.size() > kMaxMetadataBytes) {
@@ -57,12 +59,13 @@ const tw_value &scalars_as_metadata(const Checkpoint &checkpoint, ValueArena &ar
                  renamed);
   notes.add_list(Loss, concat("left out ", scalars(left_out), " that the header can't hold"),
                  left_out);
-  return arena.container(TW_VALUE_DICT, std::move(entries));
+  return entries;
 }
 
-void note_lost_scalars(const Checkpoint &checkpoint, Notes &notes) {
+void note_lost_scalars(const Checkpoint &checkpoint, const OmitScalar &omit, Notes &notes) {
   Names names;
   for (const tw_scalar &scalar : checkpoint.metadata()) names.emplace_back(view_of(scalar.name));
+  std::erase_if(names, omit);
   notes.add_list(Loss, "left out " + counted(names.size(), "scalar"), names);
 }
 

@@ -10,9 +10,9 @@
 
 namespace tw {
 
-void write_torch_zip(const tw_value &value, Output &output);
+void write_torch_zip(const tw_value &value, std::string_view scheme_record, Output &output);
 void write_safetensors(const tw_value &value, const tw_value *metadata, Output &output);
-void write_npz(const tw_value &value, Output &output);
+void write_npz(const tw_value &value, std::string_view scheme_record, Output &output);
 
 // The limit is deeper than Python itself can pickle, and shallow enough for a small native stack.
 inline constexpr size_t kMaxPickleDepth = 500;

@@ -5,6 +5,7 @@
 
 #include "checkpoint/containers/compression.h"
 #include "checkpoint/document/values.h"
+#include "checkpoint/quantized/config.h"
 #include "core/text.h"
 
 namespace tw {
@@ -36,7 +37,8 @@ void add_lost_records(const std::string &path, std::string_view format, const Li
   for (size_t member = 0; member < archive->count(); ++member) {
     const std::string_view name = archive->name(member);
     const bool is_read = format == "npz" ? name.ends_with(".npy") : is_torch_record(name);
-    if (!is_read && archive->size(member) > 0) others.emplace_back(name);
+    if (!is_read && !name.ends_with(quantized::kSchemeRecord) && archive->size(member) > 0)
+      others.emplace_back(name);
   }
   if (!others.empty()) losses.push_back("left out files of its archive: " + listed(others));
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "checkpoint/quantized/config.h"
 #include "checkpoint/tensors/dtype_codes.h"
 #include "core/text.h"
 #include "writer/formats.h"
@@ -21,7 +22,7 @@ std::string npy_header(tw_dtype dtype, const Dims &shape) {
 
 }  // namespace
 
-void write_npz(const tw_value &value, Output &output) {
+void write_npz(const tw_value &value, std::string_view scheme_record, Output &output) {
   const std::vector<Outgoing> tensors = flat_tensors(value, "npz", output);
   for (const Outgoing &tensor : tensors) {
     const std::string_view name = tensor.name;
@@ -41,6 +42,7 @@ void write_npz(const tw_value &value, Output &output) {
   ZipWriter zip(output);
   for (const Outgoing &tensor : tensors)
     zip.add(tensor.name + ".npy", npy_header(tensor.dtype, tensor.shape()), &tensor);
+  if (!scheme_record.empty()) zip.add(quantized::kSchemeRecord, scheme_record);
   zip.finish();
 }
 

@@ -56,9 +56,9 @@ Saved write_model(const std::string &path, const tw_value &given, const SaveSett
     if (format == "safetensors") {
       write_safetensors(content, settings.metadata, output);
     } else if (format == "npz") {
-      write_npz(content, output);
+      write_npz(content, settings.scheme_record, output);
     } else {
-      write_torch_zip(content, output);
+      write_torch_zip(content, settings.scheme_record, output);
     }
     output.finish();
   };

@@ -11,7 +11,7 @@ namespace tw {
 
 struct OldFiles;
 
-// The fields correspond to those of tw_save_options, except for the two approval callbacks.
+// The fields correspond to those of tw_save_options, except for the last three.
 struct SaveSettings {
   const char *format = nullptr;
   const tw_value *metadata = nullptr;
@@ -19,6 +19,8 @@ struct SaveSettings {
   bool plain_objects = false;
   uint64_t max_shard_bytes = 0;
   std::function<void(int64_t done, int64_t total)> progress{};
+  // For a .pt or an .npz, the text of the record kSchemeRecord, if it is to have one.
+  std::string scheme_record{};
   // This callback runs before anything is written, and may throw to keep the old files.
   std::function<void(const OldFiles &)> approve{};
   // This callback runs when conversion rounds most of a tensor's elements to zero, and may also

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "checkpoint/document/name_table.h"
+#include "checkpoint/quantized/config.h"
 #include "checkpoint/rules/safe_globals.h"
 #include "checkpoint/tensors/dtype_codes.h"
 #include "checkpoint/tensors/quantized.h"
@@ -306,7 +307,7 @@ bool is_safe_object(const tw_value &object) {
                                        parts[TW_OBJECT_ASSIGNED]->kind == TW_VALUE_DICT));
 }
 
-void write_torch_zip(const tw_value &value, Output &output) {
+void write_torch_zip(const tw_value &value, std::string_view scheme_record, Output &output) {
   const FoundTensors found = find_tensors(value, output);
   const StoragePlan plan = plan_storages(found.tensors);
   for (const Outgoing &storage : plan.storages) output.expect(storage);
@@ -319,6 +320,7 @@ void write_torch_zip(const tw_value &value, Output &output) {
   zip.add("archive/byteorder", "little");
   for (size_t i = 0; i < plan.storages.size(); ++i)
     zip.add(concat("archive/data/", i), "", &plan.storages[i]);
+  if (!scheme_record.empty()) zip.add(concat("archive/", quantized::kSchemeRecord), scheme_record);
   zip.add("archive/version", "3\n");
   zip.finish();
 }

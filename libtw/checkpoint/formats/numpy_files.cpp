@@ -7,6 +7,7 @@
 #include "checkpoint/formats/npy_header.h"
 #include "checkpoint/formats/unread.h"
 #include "checkpoint/input/cursor.h"
+#include "checkpoint/quantized/config.h"
 #include "checkpoint/tensors/decode.h"
 #include "checkpoint/tensors/dtype_codes.h"
 #include "checkpoint/tensors/numpy_types.h"
@@ -134,6 +135,7 @@ std::optional<Value> read_npz(const Archive &archive, Document &document) {
       document.warn(concat(quote(name), " holds strings, dates or records, and was left out"));
     }
   }
+  quantized::read_scheme_record(archive, "", document);
   report_members(archive, document, [&](size_t member) {
     return std::ranges::binary_search(*arrays, member) ? MemberUse::Accounted : MemberUse::Unknown;
   });

@@ -7,6 +7,7 @@
 
 #include "checkpoint/formats/formats.h"
 #include "checkpoint/formats/unread.h"
+#include "checkpoint/quantized/config.h"
 #include "checkpoint/rules/interpreter.h"
 #include "checkpoint/tensors/decode.h"
 #include "core/text.h"
@@ -72,6 +73,7 @@ class Reader {
     const Value root = value_in(pickle, "data/");
     if (const std::optional<size_t> member = archive_.find(concat(folder_, "constants.pkl")))
       add_constants(root, constants_in(*member), document_);
+    quantized::read_scheme_record(archive_, folder_, document_);
     report_members(archive_, document_, [&](size_t member) { return use_of(member); });
     return root;
   }

@@ -124,6 +124,18 @@ Config catching(const Read &read) {
 
 }  // namespace
 
+void read_scheme_record(const Archive &archive, std::string_view folder, Document &document) {
+  const std::optional<size_t> member = archive.find(concat(folder, kSchemeRecord));
+  if (!member) return;
+  const Bytes text = document.with_random_access(archive.open(*member)).read();
+  // Another program's file may have the same name, and needn't be JSON.
+  const Config record = catching([&] { return decode_json(text.chars(), "", document.heap); });
+  const Values entries = entries_in(record.value);
+  for (size_t i = 0; i < entries.size(); i += 2) {
+    if (entries[i + 1].is_text()) document.annotations.emplace_back(entries[i], entries[i + 1]);
+  }
+}
+
 Value annotation(const Document &document, std::string_view key) {
   for (const auto &[name, value] : document.annotations) {
     if (name.is_text(key)) return value;

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--dtype",
         type=lambda name: SHORT_DTYPES.get(name, name),
-        help="convert floating-point tensors, as to bfloat16",
+        help="convert floating-point tensors, as to bfloat16, and decode quantized weights",
     )
     parser.add_argument(
         "--strip-prefix",

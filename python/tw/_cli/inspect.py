@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
@@ -51,12 +52,29 @@ class Report:
         self.metadata, self.metadata_count = _selected_metadata(checkpoint, args)
         self.ties, self.forms = checkpoint._ties(), checkpoint._forms()
         self.unreadable, self.globals = checkpoint.unreadable, checkpoint._globals()
+        self.schemes = {n: s for n, s in checkpoint.quantized.items() if n in self.tensors}
+        self.sizes = {name: self.schemes.get(name, t).nbytes for name, t in self.tensors.items()}
         self.warnings = checkpoint.warnings
         self.program = self._read_program(checkpoint) if self.format == "torch-export" else None
         self.stats = self._gather_stats() if args.stats else None
-        distinct = {self.ties.get(name, name): tensor for name, tensor in self.tensors.items()}
-        self.elements = sum(tensor.size for tensor in distinct.values())
-        self.nbytes = sum(tensor.nbytes for tensor in distinct.values())
+        distinct = {self.ties.get(name, name): name for name in self.tensors}.values()
+        self.elements = sum(self.tensors[name].size for name in distinct)
+        self.nbytes = sum(self.sizes[name] for name in distinct)
+        self.by_scheme = self._sum_by_scheme(distinct)
+
+    def _sum_by_scheme(self, names: Iterable[str]) -> list[dict[str, Any]]:
+        members: dict[str, list[str]] = {}
+        for name in filter(self.schemes.__contains__, names):
+            members.setdefault(self.schemes[name].name, []).append(name)
+        sums = []
+        for scheme, its_names in members.items():
+            elements = sum(self.tensors[name].size for name in its_names)
+            nbytes = sum(self.sizes[name] for name in its_names)
+            sums.append(
+                {"scheme": scheme, "tensors": len(its_names), "elements": elements, "bytes": nbytes}
+                | {"bits_per_weight": 8 * nbytes / max(elements, 1)}
+            )
+        return sums
 
     def _read_program(self, checkpoint: tw.Checkpoint) -> Signature | None:
         """The weights are worth listing even if the program can't be read."""
@@ -95,11 +113,13 @@ def _print_json(report: Report) -> None:
     optional: dict[str, dict[str, Any]] = {
         "tied_to": report.ties,
         "form": report.forms,
+        "scheme": {name: scheme.name for name, scheme in report.schemes.items()},
+        "bits_per_weight": {name: scheme.bits for name, scheme in report.schemes.items()},
         "unreadable": report.unreadable,
         "stats": report.stats or {},
     }
     tensors = [
-        {"name": name, "dtype": tensor.dtype, "shape": tensor.shape, "bytes": tensor.nbytes}
+        {"name": name, "dtype": tensor.dtype, "shape": tensor.shape, "bytes": report.sizes[name]}
         | {key: by_name[name] for key, by_name in optional.items() if name in by_name}
         for name, tensor in report.tensors.items()
     ]
@@ -107,6 +127,7 @@ def _print_json(report: Report) -> None:
         "file": report.file,
         "format": report.format,
         "totals": {"tensors": len(tensors), "elements": report.elements, "bytes": report.nbytes},
+        "quantization": report.by_scheme,
         "tensors": tensors,
         "metadata": {name: _json_value(value) for name, value in report.metadata.items()},
         "globals": [{"name": name, "safe": safe} for name, safe in report.globals.items()],
@@ -125,10 +146,13 @@ def _shown(value: Scalar) -> str:
 def _print_tensors(report: Report, flat: bool) -> None:
     notes = dict.fromkeys(report.unreadable, "unreadable") | report.forms
     notes |= {name: f"tied to {printable(first)}" for name, first in report.ties.items()}
-    whole_names = (Row(0, name, name, 1, tensor.nbytes) for name, tensor in report.tensors.items())
+    for name, scheme in report.schemes.items():
+        note = f"{printable(scheme.name)}, {scheme.bits:.2f} bits"
+        notes[name] = f"{note}, {notes[name]}" if name in notes else note
+    whole_names = (Row(0, name, name, 1, nbytes) for name, nbytes in report.sizes.items())
     extra = [] if report.stats is None else STATS_HEADINGS
     table = [["tensor", "dtype", "shape", "size", *extra, ""]]
-    for row in whole_names if flat else outline(report.tensors, notes):
+    for row in whole_names if flat else outline(report.tensors, report.sizes, notes):
         size = ("" if row.repeats == 1 else f"{row.repeats} x ") + byte_size(row.nbytes)
         cells = ["  " * row.depth + printable(row.label), "", "", size, ""]
         if row.name is not None:
@@ -148,6 +172,11 @@ def _print_text(report: Report, flat: bool) -> None:
     ]
     tied = " (tied weights count once)" if report.ties.keys() & report.tensors.keys() else ""
     print(f"{printable(report.file)}: {', '.join(totals)}{tied}")
+    for each in report.by_scheme:
+        print(
+            f"quantized with {printable(each['scheme'])}: {counted(each['tensors'], 'tensor')}, "
+            f"{byte_size(each['bytes'])}, {each['bits_per_weight']:.2f} bits per weight"
+        )
     if report.checksums is not None:
         print(
             f"{counted(report.checksums, 'checksum')} verified"

@@ -48,6 +48,9 @@ def add_common(parser: argparse.ArgumentParser) -> None:
         **repeated,
     )
     parser.add_argument("--exclude", metavar="PATTERN", help="no names that match", **repeated)
+    parser.add_argument(
+        "--raw", action="store_true", help="treat the parts of quantized weights as plain tensors"
+    )
     add_limits(parser)
 
 
@@ -65,7 +68,8 @@ def add_limits(parser: argparse.ArgumentParser) -> None:
 def open_checkpoint(
     path: str, args: argparse.Namespace, *, salvage: bool = False, allow_empty: bool = False
 ) -> tw.Checkpoint:
-    return open_quietly(path, salvage=salvage, allow_empty=allow_empty, **dict(args.limit))
+    raw = getattr(args, "raw", False)
+    return open_quietly(path, salvage=salvage, raw=raw, allow_empty=allow_empty, **dict(args.limit))
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:

@@ -25,8 +25,10 @@ class _Node:
         self.own_bytes = self.nbytes = self.pattern = 0
 
 
-def outline(tensors: Mapping[str, tw.Tensor], notes: Mapping[str, str]) -> Iterator[Row]:
-    """Yield the rows of the tree.
+def outline(
+    tensors: Mapping[str, tw.Tensor], sizes: Mapping[str, int], notes: Mapping[str, str]
+) -> Iterator[Row]:
+    """Yield the rows of the tree. ``sizes`` has the bytes of each tensor.
 
     Layers are folded if their numbers are consecutive and their names, dtypes, shapes and notes
     match.
@@ -43,7 +45,8 @@ def outline(tensors: Mapping[str, tw.Tensor], notes: Mapping[str, str]) -> Itera
         own = None
         if node.name is not None:
             tensor = tensors[node.name]
-            own, node.own_bytes = (tensor.dtype, tensor.shape, notes.get(node.name)), tensor.nbytes
+            node.own_bytes = sizes[node.name]
+            own = tensor.dtype, tensor.shape, node.own_bytes, notes.get(node.name)
         below = frozenset((part, describe(child)) for part, child in node.children.items())
         node.nbytes = node.own_bytes + sum(child.nbytes for child in node.children.values())
         node.pattern = patterns.setdefault((own, below), len(patterns))
