@@ -12,25 +12,6 @@
 #include "model/run/inputs.h"
 
 namespace tw::model {
-namespace {
-
-// A buffer as it is in the file. A cache of keys and values starts as zeros, which need no memory.
-struct Initial {
-  int64_t size;
-  std::optional<Tensor> unless_zeros;
-
-  explicit Initial(const Tensor &tensor) : size(tensor.layout().byte_count()) {
-    const std::byte *data = tensor.data();
-    if (std::count(data, data + size, std::byte{0}) != size) unless_zeros = tensor;
-  }
-
-  void write_to(std::byte *to) const {
-    unless_zeros ? std::copy_n(unless_zeros->data(), size, to)
-                 : std::fill_n(to, size, std::byte{0});
-  }
-};
-
-}  // namespace
 
 // What a model shares with its copies.
 struct Model::Shared {
@@ -39,7 +20,7 @@ struct Model::Shared {
   int64_t max_bytes;
   std::vector<Value> order;
   Schedule schedule;
-  std::vector<Initial> initial_state;
+  std::vector<BufferLayout> buffers;
 
   ForkSafeLock mutex;        // guards `idle`
   std::list<Executor> idle;  // there are as many executors as there have been runs at once
@@ -54,11 +35,15 @@ struct Model::Shared {
 
   void compile(Graph &graph, const Settings &settings) {
     if (settings.rewrites) optimize(graph);
+    const std::vector<std::optional<CacheWrites>> caches = record_cache_writes(graph);
     order = graph.sort();
     cpu::Compiler compiler({set, num_threads()}, settings.quantize, max_bytes);
     schedule = compiler.compile(graph);
-    for (const Graph::Variable &buffer : graph.state) {
-      initial_state.emplace_back(compiler.compute(buffer.initial));
+    for (size_t i = 0; i < graph.state.size(); ++i) {
+      const bool is_record = i >= caches.size();
+      buffers.emplace_back(compiler.compute(graph.state[i].initial),
+                           is_record ? std::nullopt : caches[i]);
+      buffers.back().is_record = is_record;
     }
     // The schedule has all that it needs of the weights, so their file can close.
     for (size_t i = 0; i < graph.node_count(); ++i) {
@@ -79,6 +64,10 @@ struct Model::Shared {
     ~Loan() {
       const std::lock_guard lock(shared_.mutex);
       shared_.idle.splice(shared_.idle.begin(), borrowed_);
+      // A decoder's steps need a small part of the memory that its prompts did.
+      if (shared_.buffers.empty()) return;
+      const int64_t needed = shared_.idle.front().arena_used();
+      for (Executor &executor : shared_.idle) executor.free_oversized_arena(needed);
     }
 
     Executor *operator->() { return &borrowed_.front(); }
@@ -90,14 +79,13 @@ struct Model::Shared {
 };
 
 Model::Model(Program program, const Settings &settings)
-    : shared_(std::make_shared<Shared>(std::move(program), settings)) {
-  for (const Initial &initial : shared_->initial_state) state_.push_back(allocate(initial.size));
-  reset();
-}
+    : shared_(std::make_shared<Shared>(std::move(program), settings)), state_(shared_->buffers) {}
 
-Model::Model(const Model &other) : shared_(other.shared_) {
-  const std::lock_guard lock(other.turn_);
-  for (const Bytes &buffer : other.state_) state_.push_back(copy_of(buffer.chars()));
+Model::Model(const Model &other) : shared_(other.shared_), state_(other.copy_state()) {}
+
+Buffers Model::copy_state() const {
+  const std::lock_guard lock(turn_);
+  return state_;
 }
 
 Model::~Model() = default;
@@ -113,19 +101,28 @@ std::string Model::describe() const {
 }
 
 void Model::run(std::span<const View> inputs, Caller &caller) {
-  with_context([&] { return program().label; },
-               [&] {
-                 check_inputs(*program().graph, inputs);
-                 std::unique_lock turn(turn_, std::defer_lock);
-                 if (has_state()) turn.lock();
-                 Shared::Loan(*shared_)->run(inputs, state_, caller,
-                                             {shared_->set, threads_allowed(caller.max_threads)});
-               });
+  const auto attempt = [&] {
+    check_inputs(*program().graph, inputs);
+    const Cpu cpu = {shared_->set, threads_allowed(caller.max_threads)};
+    if (!has_state()) return Shared::Loan(*shared_)->run(inputs, {}, caller, cpu);
+
+    const std::lock_guard turn(turn_);
+    const std::span<const Bytes> memory = state_.begin_run();
+    Shared::Loan executor(*shared_);
+    try {
+      executor->run(inputs, memory, caller, cpu);
+    } catch (...) {
+      state_.abandon_run(executor->changed_state());
+      throw;
+    }
+    state_.end_run();
+  };
+  with_context([&] { return program().label; }, attempt);
 }
 
 void Model::reset() {
   const std::lock_guard lock(turn_);
-  for (size_t i = 0; i < state_.size(); ++i) shared_->initial_state[i].write_to(state_[i].data);
+  state_.reset();
 }
 
 }  // namespace tw::model

@@ -8,6 +8,7 @@
 #include "core/lock.h"
 #include "model/import/program.h"
 #include "model/run/caller.h"
+#include "model/state.h"
 
 namespace tw::model {
 
@@ -35,7 +36,7 @@ class Model {
 
   // Runs the program on `inputs`, which are checked views of any strides and alignment. It writes
   // to an input that the program changes. A run allocates nothing if an earlier one had the same
-  // sizes.
+  // sizes, unless a far smaller run of a program with state has freed the memory since.
   void run(std::span<const View> inputs, Caller &caller);
 
   // Gives the state the values that it has in the file.
@@ -44,9 +45,11 @@ class Model {
  private:
   struct Shared;
 
+  Buffers copy_state() const;
+
   std::shared_ptr<Shared> shared_;
-  mutable ForkSafeLock turn_;  // guards the elements of state_
-  std::vector<Bytes> state_;
+  mutable ForkSafeLock turn_;  // guards state_
+  Buffers state_;
 };
 
 }  // namespace tw::model

@@ -15,6 +15,7 @@
 #include "core/error.h"
 #include "core/os/cgroup.h"
 #include "core/os/os.h"
+#include "core/os/zeros.h"
 
 namespace tw::os {
 namespace {
@@ -37,6 +38,16 @@ bool is_static_program() {
 void prefer_huge_pages(void *memory, int64_t size) {
   const size_t into_page = reinterpret_cast<uintptr_t>(memory) % getpagesize();
   madvise(static_cast<char *>(memory) - into_page, into_page + size, MADV_HUGEPAGE);
+}
+
+Bytes map_zeros(int64_t size) {
+  const auto length = static_cast<size_t>(size);
+  void *start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail(TW_ERR_MEMORY, "out of memory: can't allocate ", size, " bytes");
+  // Writing one byte would otherwise take a whole huge page, where the system gives those unasked.
+  madvise(start, length, MADV_NOHUGEPAGE);
+  return {std::shared_ptr<void>(start, [length](void *at) { munmap(at, length); }),
+          static_cast<std::byte *>(start), size};
 }
 
 int usable_cpus() {

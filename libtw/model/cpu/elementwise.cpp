@@ -1,6 +1,7 @@
 // The kernel of primitives/elementwise.h and primitives/fused.h.
 #include "model/cpu/kernel.h"
 #include "model/graph/primitives/fused.h"
+#include "ops/elementwise/cpu/rotation.h"
 #include "ops/elementwise/cpu/sweep.h"
 
 namespace tw::model::cpu {
@@ -49,7 +50,21 @@ PlanStep prepare_single(const P &, Setup &setup) {
   return prepare_formula(formula, setup);
 }
 
+void plan_rotary(const Rotary &, Step &step) {
+  const auto rows = [&](size_t index) -> const View & {
+    const View &view = step.input(index);
+    return view.strides.back() == 1 ? view : step.in_order(view);
+  };
+  const View &x = rows(0), &cos = rows(1), &sin = rows(2);
+  const Dims order = order_of(x);
+  const View &y = step.output(order.back() == Rotary::kRank - 1 ? order : Dims());
+  if (y.count() == 0) return;
+  step.run(
+      [rotation = elementwise::Rotation(x, cos, sin, y)](const Cpu &cpu) { rotation.run(cpu); });
+}
+
 constexpr Kernel kKernels[] = {
+    planned<Rotary, plan_rotary>(),
     prepared<Elementwise, prepare_single<Elementwise>>(),
     prepared<Cast, prepare_single<Cast>>(),
     prepared<Fused, prepare_fused>(),

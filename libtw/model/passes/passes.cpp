@@ -10,6 +10,7 @@ void optimize(Graph &graph) {
   // Activations, norms and attention are recognized while their parts are still separate nodes.
   recognize_activations(graph);
   recognize_norms(graph);
+  recognize_rotary(graph);
   recognize_safe_softmax(graph);
   recognize_attention(graph);
   absorb_attention_operands(graph);

@@ -19,6 +19,7 @@ void pick_rows_early(Graph &graph);
 void recognize_activations(Graph &graph);
 void recognize_attention(Graph &graph);
 void recognize_norms(Graph &graph);
+void recognize_rotary(Graph &graph);
 void recognize_safe_softmax(Graph &graph);
 void simplify(Graph &graph);
 void simplify_indexing(Graph &graph);

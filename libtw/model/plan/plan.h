@@ -23,6 +23,7 @@ struct Plan {
   struct Call {
     Work work;
     Value value;
+    int target;  // the base of the operand that the call writes to
   };
   // A program may compute a size, as torch.nonzero() does, or choose a branch. Planning can go on
   // only when that value is known, so a stage ends there.
@@ -35,6 +36,8 @@ struct Plan {
   std::deque<Operand> operands;
   std::vector<Call> calls;
   std::vector<Stage> stages;
+  // The calls from this one on store the updates. A run can't be cancelled between them.
+  size_t first_update = SIZE_MAX;
   std::vector<View> outputs;  // their dtypes and shapes, once the last stage is planned
 };
 

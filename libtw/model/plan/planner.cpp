@@ -161,6 +161,7 @@ void Planner::finish() {
     const bool is_exposed = update.base >= 1 && update.base <= variables && !is_at(update, 1 + i);
     updates[i] = is_exposed ? &store(update, Operand::kArena) : &update;
   }
+  plan_.first_update = plan_.calls.size();
   for (int i = 0; i < variables; ++i) {
     if (updates[i]) store(*updates[i], 1 + i);
   }
@@ -217,7 +218,7 @@ void Planner::add_copy(const View &source, const View &destination) {
   if (is_empty_ || destination.count() == 0) return;
   auto work = [&source, &destination, loops = TiledCopy(source, destination, kBytesPerCopyTask)](
                   const Cpu &cpu) { loops.run(source.data, destination.data, cpu.threads); };
-  plan_.calls.push_back({std::move(work), value_});
+  plan_.calls.push_back({std::move(work), value_, static_cast<const Operand &>(destination).base});
 }
 
 }  // namespace tw::model

@@ -131,7 +131,10 @@ void Step::output_is(const View &view) {
 }
 
 void Step::run(Work work) {
-  if (!planner_.is_empty_) planner_.plan_.calls.push_back({std::move(work), value()});
+  if (planner_.is_empty_) return;
+  const Operand *result = planner_.progress_[planner_.entry_].result;
+  planner_.plan_.calls.push_back(
+      {std::move(work), value(), result ? result->base : Operand::kArena});
 }
 
 void Step::copy(const View &source, const View &destination) {

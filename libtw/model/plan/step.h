@@ -11,7 +11,8 @@ namespace tw::model {
 
 class Planner;
 
-// Work that a plan does in each run. It allocates nothing, and throws only for bad data.
+// Work that a plan does in each run. It allocates nothing, and throws only for bad data. Work
+// that changes an input in place throws before it has written anything.
 using Work = std::function<void(const Cpu &cpu)>;
 
 // One node, being planned for one set of sizes. Planning a node should take well under a

@@ -13,19 +13,14 @@ namespace {
 
 constexpr size_t kRecentPlans = 16;
 
-void run_calls(std::span<const Plan::Call> calls, Caller &caller, const Cpu &cpu) {
-  for (const auto &[work, value] : calls) {
-    caller.poll();
-    const Caller::Time start = caller.is_profiling ? Caller::Time::clock::now() : Caller::Time();
-    with_blame(value, [&, &work = work] { work(cpu); });
-    if (caller.is_profiling) caller.record(value, start, Caller::Time::clock::now());
-  }
-}
+// An arena is oversized if it has at least this many bytes, and this many times what a run needs.
+constexpr int64_t kLeastOversizedBytes = 4 << 20, kOversizedFactor = 8;
 
 }  // namespace
 
 void Executor::run(std::span<const View> inputs, std::span<const Bytes> state, Caller &caller,
                    const Cpu &cpu) {
+  std::ranges::fill(is_written_, false);
   const Vigil vigil(cpu.threads);
   input_sizes_.clear();
   computed_sizes_.clear();
@@ -33,7 +28,7 @@ void Executor::run(std::span<const View> inputs, std::span<const Bytes> state, C
     input_sizes_.insert(input_sizes_.end(), input.shape.begin(), input.shape.end());
   }
   Planner *planner = &select_plan(inputs);
-  bases_.resize(1 + schedule_.updates.size() + schedule_.outputs.size());
+  bases_.resize(is_written_.size());
   place_inputs(inputs, cpu);
   std::ranges::transform(state, bases_.begin() + 1 + std::ssize(inputs), &Bytes::data);
 
@@ -47,7 +42,8 @@ void Executor::run(std::span<const View> inputs, std::span<const Bytes> state, C
       Operand &operand = plan.operands[operands_bound];
       if (operand.base != Operand::kFixed) operand.data = bases_[operand.base] + operand.offset;
     }
-    run_calls(std::span(plan.calls).subspan(calls_done, stage.calls - calls_done), caller, cpu);
+    run_calls(plan, calls_done, stage.calls, caller, cpu);
+    arena_used_ = stage.arena_bytes;
     calls_done = stage.calls;
     if (!stage.size) break;
 
@@ -61,6 +57,22 @@ void Executor::run(std::span<const View> inputs, std::span<const Bytes> state, C
     if (schedule_.updates[i] == Schedule::kNone) continue;
     copy(c_order_view(bases_[1 + i], inputs[i].dtype, inputs[i].shape), inputs[i], cpu.threads);
   }
+}
+
+void Executor::run_calls(const Plan &plan, size_t begin, size_t end, Caller &caller,
+                         const Cpu &cpu) {
+  for (size_t i = begin; i < end; ++i) {
+    const Plan::Call &call = plan.calls[i];
+    if (i <= plan.first_update) caller.poll();
+    const Caller::Time start = caller.is_profiling ? Caller::Time::clock::now() : Caller::Time();
+    with_blame(call.value, [&] { call.work(cpu); });
+    is_written_[call.target] = true;
+    if (caller.is_profiling) caller.record(call.value, start, Caller::Time::clock::now());
+  }
+}
+
+void Executor::free_oversized_arena(int64_t needed) {
+  if (arena_.size >= kLeastOversizedBytes && arena_.size / kOversizedFactor >= needed) arena_ = {};
 }
 
 // Returns a planner for the sizes that this run has so far, with the stage that follows them

@@ -16,11 +16,24 @@ class Executor {
  public:
   // `graph` has the inputs and the guards. It is null for a schedule that computes a constant.
   Executor(const Schedule &schedule, const Graph *graph, int64_t max_bytes)
-      : schedule_(schedule), graph_(graph), max_bytes_(max_bytes) {}
+      : schedule_(schedule),
+        graph_(graph),
+        max_bytes_(max_bytes),
+        is_written_(1 + schedule.updates.size() + schedule.outputs.size()) {}
 
   // The inputs have passed check_inputs().
   void run(std::span<const View> inputs, std::span<const Bytes> state, Caller &caller,
            const Cpu &cpu);
+
+  // For each buffer of the state, whether the latest run wrote to it, even if that run failed.
+  std::span<const uint8_t> changed_state() const {
+    return std::span(is_written_).subspan(1 + graph_->inputs.size(), graph_->state.size());
+  }
+
+  // The bytes of the arena that the latest run needed.
+  int64_t arena_used() const { return arena_used_; }
+  // Frees the arena if it is large, and far larger than `needed` bytes.
+  void free_oversized_arena(int64_t needed);
 
  private:
   struct Recent {
@@ -28,6 +41,7 @@ class Executor {
     Planner planner;
   };
 
+  void run_calls(const Plan &plan, size_t begin, size_t end, Caller &caller, const Cpu &cpu);
   Planner &select_plan(std::span<const View> inputs);
   void place_inputs(std::span<const View> inputs, const Cpu &cpu);
   bool grow_arena(int64_t size, bool keeps_contents);
@@ -44,6 +58,8 @@ class Executor {
   // These belong to the current run.
   std::vector<int64_t> input_sizes_, computed_sizes_;
   std::vector<std::byte *> bases_;
+  std::vector<uint8_t> is_written_;  // for each base
+  int64_t arena_used_ = 0;
 };
 
 }  // namespace tw::model

@@ -194,11 +194,28 @@ Loop loop_of_wrapping(int64_t size) {
   }
 }
 
+void rotate_rows(Tile x, Tile cos, Tile sin, Tile y, int64_t rows, int64_t half) {
+  using S = Simd<Target, float>;
+  const int64_t apart = half * int64_t{sizeof(float)};
+  for (int64_t row = 0; row < rows; ++row) {
+    for_each_vector<S>(half, [&](int64_t first, int64_t count) TW_INLINE_LAMBDA {
+      const auto load = [&](Tile from, int64_t offset) TW_INLINE_LAMBDA {
+        return S::load(from.data + row * from.row_stride + offset, count);
+      };
+      const int64_t second = first + apart;
+      const auto a = load(x, first), b = load(x, second);
+      std::byte *const to = y.data + row * y.row_stride;
+      S::store(to + first, a * load(cos, first) - b * load(sin, first), count);
+      S::store(to + second, b * load(cos, second) + a * load(sin, second), count);
+    });
+  }
+}
+
 }  // namespace
 
 template <size_t kSet>
 const Loops &CompiledLoops::get() {
-  static constexpr Loops kLoops = {loop_of_function, loop_of_wrapping, move_tile};
+  static constexpr Loops kLoops = {loop_of_function, loop_of_wrapping, move_tile, rotate_rows};
   return kLoops;
 }
 template const Loops &CompiledLoops::get<kTargetIndex>();

@@ -33,6 +33,8 @@ struct Loops {
   Loop (*of_wrapping)(int64_t size);
   // Copies elements of `size` bytes.
   void (*move)(Tile from, Tile to, int64_t rows, int64_t columns, int64_t size);
+  // Computes a Rotation of dense rows of float32, whose halves have `half` elements each.
+  void (*rotate)(Tile x, Tile cos, Tile sin, Tile y, int64_t rows, int64_t half);
 };
 
 struct CompiledLoops {

@@ -1,0 +1,21 @@
+// Finds the buffers that each run changes only at some positions along one dimension, as it does a
+// static cache. Knowing those positions lets a model copy, clear and restore only the part of a
+// cache that is in use.
+#pragma once
+
+#include "model/graph/graph.h"
+
+namespace tw::model {
+
+struct CacheWrites {
+  int dim;
+  // The number of a new buffer in Graph::state, of two int64s. Each run stores in it the least and
+  // the greatest position that the run writes to, and does so first unless an earlier effect needs
+  // the cache. A negative position counts from the end.
+  size_t record;
+};
+
+// Returns an entry for each buffer that the graph had before.
+std::vector<std::optional<CacheWrites>> record_cache_writes(Graph &graph);
+
+}  // namespace tw::model
