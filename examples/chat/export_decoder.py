@@ -5,12 +5,10 @@ those tokens. It returns the logits of the last token, of shape (1, 1, vocabular
 transformers' names, so `tw.Model(weights=...)` takes any checkpoint of the same model.
 """
 
-import argparse
-from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, Cache
+from transformers import Cache
 from transformers.cache_utils import StaticLayer
 from transformers.configuration_utils import get_head_shapes
 
@@ -64,15 +62,3 @@ def export_decoder(
     example = torch.zeros(1, 3, dtype=torch.int64), torch.arange(3)
     length = torch.export.Dim("length", max=capacity - 1)
     return torch.export.export(decoder, example, dynamic_shapes=[{1: length}, {0: length}])
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a name on the Hugging Face Hub, or a folder")
-    parser.add_argument("output", type=Path, help="the .pt2 to write")
-    parser.add_argument("--capacity", type=int, default=4096, help="the tokens in the cache")
-    parser.add_argument("--cache-dtype", choices=["float32", "float16"], default="float32")
-    args = parser.parse_args()
-    pretrained = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32)
-    program = export_decoder(pretrained, args.capacity, getattr(torch, args.cache_dtype))
-    torch.export.save(program, args.output)
