@@ -13,7 +13,7 @@ sanitized = sanitizers not in ['none', '', '[]']
 tw_args = ['-ffp-contract=off', '-fno-trapping-math', '-Wconversion', '-Wno-sign-conversion', '-Wshadow']
 
 # These sources are compiled once for each instruction set. backend/cpu/target.h says how they use it.
-vector_sources = ['ops/gemm/weights/table.cpp']
+vector_sources = ['ops/gemm/weights/quantized/table.cpp', 'ops/gemm/weights/table.cpp']
 # These gain nothing from an extension, and are compiled only for the sets that are not extensions.
 base_vector_sources = [
   'ops/attention/cpu/kernels.cpp',
@@ -375,6 +375,9 @@ tw_sources = [
   'ops/gemm/cpu/plan.cpp',
   'ops/gemm/cpu/prepared.cpp',
   'ops/gemm/cpu/quantize.cpp',
+  'ops/gemm/cpu/quantized/driver.cpp',
+  'ops/gemm/cpu/quantized/layout.cpp',
+  'ops/gemm/cpu/quantized/weight.cpp',
   'ops/gemm/cpu/route.cpp',
   'ops/gemm/cpu/rows.cpp',
   'ops/gemm/cuda/gemm.cpp',

@@ -34,6 +34,7 @@ foreach source, area : {
   'test_convert.c': 'tensor',
   'test_copy.cpp': 'tensor',
   'test_exit.c': 'cpu',
+  'test_packed_formats.cpp': 'gemm',
   'test_plan.cpp': 'gemm',
   'test_sharing.cpp': 'checkpoint',
 }

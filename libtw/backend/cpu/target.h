@@ -13,6 +13,13 @@
 //   dot_int16(a, b, sum)     adds the products of each pair of int16_t to a lane of uint32_t;
 //   load_first(from, count), store_first(to, value, count)
 //                            optional: a masked load and store of `count` words of 32 bits.
+// These are optional too, and speed up the kernels for quantized weights:
+//   kFusesFma                is present if fma() rounds only once;
+//   widen_int8_to_words(from)  loads a quarter of a vector's bytes, as int32_t;
+//   multiply_pairs(a, b), accumulate_pairs(a, b, sum)
+//                            multiply signed bytes by unsigned ones, and add pairs in 16 bits;
+//   look_up_bytes(table, codes), look_up_words(table, codes)
+//                            pick from 16 bytes or floats by each byte, or by each word's low bits.
 // An extension derives from its base, and adds instructions such as dot_int8() or dot_bfloat16().
 #pragma once
 

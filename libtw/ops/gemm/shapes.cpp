@@ -1,7 +1,6 @@
 #include "ops/gemm/shapes.h"
 
 #include <algorithm>
-#include <cmath>
 
 namespace tw::gemm {
 namespace {
@@ -155,15 +154,6 @@ void check_parameters(const View &weight, const std::optional<View> &bias, tw_dt
          weight);
   }
   check_parameter(*bias, "the bias");
-}
-
-void check_row_scales(const View &weight, const float *scales) {
-  for (int64_t row = 0; row < weight.shape[0]; ++row) {
-    if (std::isnan(scales[row])) {
-      fail(TW_ERR_ARGUMENT, "can't quantize the weight ", weight, ": its row ", row,
-           " holds a value that isn't finite");
-    }
-  }
 }
 
 View layer_result_of(const View &weight, const View &x, const IndexViews &indices) {

@@ -8,6 +8,10 @@
 
 namespace tw::gemm {
 
+namespace quantized {
+class Weight;
+}
+
 // The greatest K at which every sum of products of int8 fits in int32.
 inline constexpr int64_t kMaxIntegerDepth = INT32_MAX / (128 * 128);
 
@@ -34,7 +38,7 @@ struct Operands {
   double alpha = 1, beta = 0;
   // These two describe the weights of a layer on the CPU. Packed weights have no strides.
   bool b_is_packed = false;
-  const float *column_scales = nullptr;
+  const quantized::Weight *quantized_b = nullptr;
 };
 
 // The indices of a gather and a scatter, as the caller gave them.
@@ -58,9 +62,6 @@ void widen_vectors(Operands &operands);
 
 // Throws unless a layer can have this weight and bias, and can quantize the weight if asked to.
 void check_parameters(const View &weight, const std::optional<View> &bias, tw_dtype quantize);
-
-// Throws if a scale is NaN, which is how quantizing marks a row of the weight that isn't finite.
-void check_row_scales(const View &weight, const float *scales);
 
 // As result_of(), for a layer with this weight.
 View layer_result_of(const View &weight, const View &x, const IndexViews &indices);

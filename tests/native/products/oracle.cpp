@@ -11,6 +11,7 @@ namespace {
 // the depth, since the terms have random signs.
 constexpr double kEpsilons = 4;
 constexpr double kSteepestActivation = 1.13;  // GELU
+constexpr int64_t kBlock = 32;                // of a quantized layer
 
 struct Estimate {
   double value, magnitude;
@@ -55,30 +56,41 @@ void add(Estimate &sum, Estimate term) {
 
 Estimate exactly(double value) { return {value, std::fabs(value)}; }
 
-// NaN unless all are finite.
-double step_of(std::span<const double> line) {
+enum class Side { Input, Weight };
+
+// The step is NaN unless all the values are finite. A weight's step is rounded up to 11 bits.
+double step_of(std::span<const double> block, Side side) {
   double largest = 0;
-  for (const double value : line) {
+  for (const double value : block) {
     if (!std::isfinite(value)) return NAN;
     largest = std::max(largest, std::fabs(value));
   }
-  return largest / 127;
+  const double step = largest / 127;
+  if (side == Side::Input || step == 0) return step;
+  const double unit = std::ldexp(1, std::max(std::ilogb(step) - 10, -149));
+  return std::ceil(step / unit) * unit;
 }
 
-// Replaces each value by `change(value, step)`, with the step of its line.
+// Replaces each value by `change(value, step)`, with the step of its block.
 template <class Change>
-void change_by_step(Values &lines, int64_t depth, const Change &change) {
-  for (auto start = lines.begin(); start != lines.end(); start += depth) {
-    const std::span<double> line(start, depth);
-    const double step = step_of(line);
-    if (step == 0) continue;
-    for (double &value : line) value = change(value, step);
+void change_by_step(Values &lines, int64_t depth, Side side, const Change &change) {
+  for (auto line = lines.begin(); line != lines.end(); line += depth) {
+    for (int64_t first = 0; first < depth; first += kBlock) {
+      const std::span<double> block(line + first, std::min(kBlock, depth - first));
+      const double step = step_of(block, side);
+      if (step == 0) continue;
+      for (double &value : block) value = change(value, step);
+    }
   }
 }
 
 // If both operands repeat along the depth, all terms of a sum are equal and its errors pile up.
 // Then only the worst case holds, which is half an epsilon for each.
 double error_growth(const Product &product) {
+  // A quantized layer keeps only 22 bits of the input's steps, and rounds once for each block.
+  if (product.spec.types.call == Call::QuantizedLayer) {
+    return 2 + static_cast<double>(product.spec.k / kBlock) / (2 * kEpsilons);
+  }
   const tw_view a = product.a.view(), b = product.b.view();
   if (a.strides[a.ndim - 1] != 0 || b.strides[b.ndim - 2] != 0) return 1;
   return 1 + static_cast<double>(product.spec.k) / (2 * kEpsilons);
@@ -124,8 +136,8 @@ std::vector<Interval> expected_result(const Product &product) {
   Values a = product.a.values(), b = transposed(product.b.values(), k, n);
   if (spec.types.call == Call::QuantizedLayer) {
     const auto quantize = [](double value, double step) { return std::round(value / step) * step; };
-    change_by_step(a, k, quantize);
-    change_by_step(b, k, quantize);
+    change_by_step(a, k, Side::Input, quantize);
+    change_by_step(b, k, Side::Weight, quantize);
   }
 
   const double beta = spec.scatter && spec.types.is_layer() ? 1 : spec.beta;
@@ -167,12 +179,12 @@ std::vector<Interval> expected_result(const Product &product) {
 void remove_ties(Product &product) {
   const int64_t n = product.spec.n, k = product.spec.k;
   const auto unless_tie = [](double value, double step) {
-    return std::fabs(std::fabs(value / step - std::round(value / step)) - 0.5) < 1e-4 ? 0 : value;
+    return std::fabs(std::fabs(value / step - std::round(value / step)) - 0.5) < 3e-4 ? 0 : value;
   };
   // Where elements repeat, they do so along a whole line or in equal lines, and stay consistent.
   Values a = product.a.values(), b = transposed(product.b.values(), k, n);
-  change_by_step(a, k, unless_tie);
-  change_by_step(b, k, unless_tie);
+  change_by_step(a, k, Side::Input, unless_tie);
+  change_by_step(b, k, Side::Weight, unless_tie);
   product.a.assign(a);
   product.b.assign(transposed(b, n, k));
 }

@@ -11,6 +11,7 @@ namespace {
 // Of 16 registers, 12 hold sums, 2 a row of B and 2 elements of A.
 struct Avx2 {
   static constexpr int kBytes = 32, kRegisters = 16, kTileRows = 6, kTileVectors = 2;
+  static constexpr bool kFusesFma = true;
   using Words = VectorOf<uint32_t, 8>::type;
 
   TW_INLINE static __m256 fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
@@ -40,12 +41,36 @@ struct Avx2 {
   TW_INLINE static __m256i widen_int8(const void *from) {
     return _mm256_cvtepi8_epi16(load_half(from));
   }
+  TW_INLINE static __m256i widen_int8_to_words(const void *from) {
+    return _mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+  }
 
   TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
     sum += Words(_mm256_madd_epi16(__m256i(a), __m256i(b)));
     // Without this barrier, the compiler reassociates the additions and uses more registers.
     asm("" : "+x"(sum));
     return sum;
+  }
+
+  // These use assembly for the same reason as accumulate().
+  TW_INLINE static Words multiply_pairs(Words a, Words b) {
+    Words products;
+    asm volatile("vpmaddubsw %2, %1, %0" : "=x"(products) : "x"(b), "x"(a));
+    return products;
+  }
+  TW_INLINE static Words accumulate_pairs(Words a, Words b, Words sum) {
+    asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(multiply_pairs(a, b)));
+    return sum;
+  }
+
+  TW_INLINE static Words look_up_bytes(Words table, Words codes) {
+    return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(codes)));
+  }
+  TW_INLINE static Words look_up_words(const float *table, Words codes) {
+    const auto half = [&](int first) TW_INLINE_LAMBDA {
+      return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table + first), __m256i(codes));
+    };
+    return Words(_mm256_blendv_ps(half(0), half(8), __m256(codes << 28)));
   }
 
   TW_INLINE static __m256i first_lanes(int64_t count) {

@@ -11,6 +11,7 @@ namespace {
 // Of 32 registers, 20 hold sums, 4 a row of B and 5 elements of A.
 struct Neon {
   static constexpr int kBytes = 16, kRegisters = 32, kTileRows = 5, kTileVectors = 4;
+  static constexpr bool kFusesFma = true;
   // GCC treats these types as distinct from those of arm_neon.h, although they convert to each
   // other.
   using Words = VectorOf<uint32_t, 4>::type;
@@ -35,6 +36,19 @@ struct Neon {
     return vmovl_u16(vreinterpret_u16_s8(load_half(from)));
   }
   TW_INLINE static int16x8_t widen_int8(const void *from) { return vmovl_s8(load_half(from)); }
+  TW_INLINE static int32x4_t widen_int8_to_words(const void *from) {
+    const int8x8_t bytes = vreinterpret_s8_u32(vdup_n_u32(load_scalar<uint32_t>(from)));
+    return vmovl_s16(vget_low_s16(vmovl_s8(bytes)));
+  }
+
+  TW_INLINE static Words look_up_bytes(Words table, Words codes) {
+    return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(codes)));
+  }
+  TW_INLINE static Words look_up_words(const float *table, Words codes) {
+    const Words bytes = (codes & 15) * 0x04040404 + 0x03020100;
+    return Words(
+        vqtbl4q_u8(vld1q_u8_x4(reinterpret_cast<const uint8_t *>(table)), uint8x16_t(bytes)));
+  }
 
   TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
     const auto left = int16x8_t(a), right = int16x8_t(b);

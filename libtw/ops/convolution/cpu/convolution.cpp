@@ -152,8 +152,7 @@ void Convolution::multiply(const Operands &operands, const Cpu &cpu) const {
       return matrices(operands.filters, spreads ? n * size : size, spreads ? size : k * size,
                       k * n * size);
     }
-    const gemm::Kernel &kernel =
-        gemm::find_kernels(*cpu.set, problem.dtype, false, problem.dtype).panels;
+    const gemm::Kernel &kernel = gemm::find_kernels(*cpu.set, problem.dtype, problem.dtype).panels;
     return matrices(operands.filters, 0, 0, gemm::packed_bytes(kernel, size, k, n));
   };
   const std::optional<int64_t> step =
@@ -174,7 +173,7 @@ void Convolution::multiply(const Operands &operands, const Cpu &cpu) const {
                            .gather = {},
                            .scatter = {},
                            .b_is_packed = is_packed_,
-                           .column_scales = nullptr,
+                           .quantized_b = nullptr,
                            .patches = step ? nullptr : &patches};
   if (!spreads) {
     product.residual = like_result(operands.residual);

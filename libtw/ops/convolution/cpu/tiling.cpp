@@ -92,7 +92,7 @@ std::optional<Tiling> choose_tiling(const Problem &problem, const InstructionSet
       !(Checked(problem.z.taps) * round_up(problem.inputs, kWidestVector)).at_most(kMostChannels)) {
     return std::nullopt;
   }
-  const gemm::Kernel &kernel = gemm::find_kernels(set, TW_FLOAT32, false, TW_FLOAT32).panels;
+  const gemm::Kernel &kernel = gemm::find_kernels(set, TW_FLOAT32, TW_FLOAT32).panels;
   const int64_t pixels = problem.batch * problem.z.output * problem.y.output * problem.x.output;
   double least =
       real(pixels) * 9 * real(problem.inputs) * real(ceil_div(problem.outputs, kernel.lanes));

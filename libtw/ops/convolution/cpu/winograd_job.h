@@ -29,7 +29,7 @@ struct Layout {
   int64_t filters, sums, corners, zeros, end;       // in the scratch memory, after the inputs
 
   Layout(const Problem &problem, const Tiling &tiling, const InstructionSet &set, int threads)
-      : kernel(gemm::find_kernels(set, TW_FLOAT32, false, TW_FLOAT32).panels),
+      : kernel(gemm::find_kernels(set, TW_FLOAT32, TW_FLOAT32).panels),
         width(kernel.panel_columns),
         steps_per_tap(ceil_div(problem.inputs, tiling.depth)),
         steps(problem.z.taps * steps_per_tap),

@@ -12,6 +12,7 @@
 #include "backend/cpu/thread_pool.h"
 #include "core/dtype.h"
 #include "ops/gemm/cpu/panels.h"
+#include "ops/gemm/cpu/quantized/driver.h"
 #include "ops/gemm/cpu/rows.h"
 
 namespace tw::gemm {
@@ -46,8 +47,7 @@ struct Finishing {
       bounds.low = std::max(bounds.low, 0.0);
     }
     if (bounds.low != -INFINITY || bounds.high != INFINITY) clamp = bounds;
-    const bool is_unscaled =
-        !kernel.stage && !product.column_scales && product.alpha == 1 && !product.scatter;
+    const bool is_unscaled = !kernel.stage && product.alpha == 1 && !product.scatter;
     const bool has_residual = product.residual.data != nullptr;
     starts_from_residual = has_residual && is_unscaled && product.n % kernel.lanes == 0;
     const bool needs_no_finish =
@@ -210,8 +210,6 @@ class Worker {
     epilogue.clamp = clamp();
     epilogue.adds = static_cast<bool>(product_.scatter);
     epilogue.corrections = kernel_.stage ? rows_.corrections() + strip.begin : nullptr;
-    epilogue.column_scales =
-        product_.column_scales ? product_.column_scales + columns.begin : nullptr;
     kernel_.finish(epilogue);
     for (int64_t i = 0; narrow_ && i < strip.size(); ++i) {
       (*narrow_)(epilogue.c[i], c_at(rows[strip.begin + i], columns.begin), columns.size());
@@ -256,6 +254,7 @@ class Worker {
 }  // namespace
 
 void run_product(const Product &product, const InstructionSet &set, int max_threads) {
+  if (product.quantized_b) return quantized::run_product(product, set, max_threads);
   const Route route = choose_route(product, set);
   const Plan plan = make_plan(product, route, l2_cache_bytes(), threads_allowed(max_threads));
   const Buffers buffers(product, route, plan);

@@ -22,6 +22,7 @@ void scale_output(Product product, int64_t rows, double beta, const Settings &se
   product.beta = beta;
   product.activation = TW_ACTIVATION_NONE;
   product.gather = product.scatter = {};
+  product.quantized_b = nullptr;
   run_product(product, *settings.set, settings.max_threads);
 }
 
@@ -44,7 +45,7 @@ void scale_output(Product product, int64_t rows, double beta, const Settings &se
                   .gather = indices.gather,
                   .scatter = indices.scatter,
                   .b_is_packed = operands.b_is_packed,
-                  .column_scales = operands.column_scales};
+                  .quantized_b = operands.quantized_b};
   if (indices.scatter && operands.beta != 1)
     scale_output(product, c.shape[0], operands.beta, settings);
   if (product.m == 0) return;

@@ -43,12 +43,6 @@ struct Strip {
   RowsAhead next_a, next_c;  // as many rows as the strip has
 };
 
-// What the epilogue needs to turn the sums of a row that Kernel::stage rewrote into results.
-struct RowCorrection {
-  uint32_t offset;  // is added to each sum, modulo 2^32
-  float scale;      // the row's scale, if the row was quantized
-};
-
 // The arguments of a strip's epilogue: C = clamp(activation(alpha * sums + beta * C + bias +
 // residual)). If `adds` is set, beta is 0 and the result is added to C instead.
 struct Epilogue {
@@ -61,8 +55,7 @@ struct Epilogue {
   tw_activation activation;
   const Clamp *clamp;  // or null
   bool adds;
-  const RowCorrection *corrections;  // if Kernel::stage made them
-  const float *column_scales;        // if the weight format has scales
+  const uint32_t *corrections;  // for each row, if Kernel::stage made them
 };
 
 struct Kernel {
@@ -87,10 +80,9 @@ struct Kernel {
   void (*pack)(const std::byte *source, int64_t row_stride, int64_t column_stride, int64_t rows,
                int64_t columns, std::byte *panel) = nullptr;
 
-  // Rewrites a row of A, given in `unstaged_dtype`, as `multiply` reads it. It is null if a plain
-  // conversion to `a_dtype` will do.
-  RowCorrection (*stage)(const std::byte *row, int64_t depth, std::byte *staged) = nullptr;
-  tw_dtype unstaged_dtype = TW_DTYPE_UNKNOWN;
+  // Rewrites a row of A as `multiply` reads it, and returns what must be added to each of its sums,
+  // modulo 2^32. It is null if a plain conversion to `a_dtype` will do.
+  uint32_t (*stage)(const std::byte *row, int64_t depth, std::byte *staged) = nullptr;
 
   explicit operator bool() const { return multiply != nullptr; }
 };

@@ -7,10 +7,6 @@ namespace {
 
 const View &checked(const View &weight, const std::optional<View> &bias, tw_dtype quantize) {
   check_parameters(weight, bias, quantize);
-  if (quantize == TW_INT4) {
-    fail(TW_ERR_UNSUPPORTED, "only a layer on a GPU can be quantized to int4; copy the weight ",
-         weight, " to a GPU, or quantize it to int8");
-  }
   check_readable(weight, "the weight");
   if (bias) check_readable(*bias, "the bias");
   return weight;
@@ -59,7 +55,7 @@ void Linear::apply(View x, View y, const IndexViews &indices, int max_threads) c
             .bias = std::move(bias),
             .beta = indices.scatter ? 1.0 : 0.0,
             .b_is_packed = true,
-            .column_scales = packed_.column_scales()},
+            .quantized_b = packed_.quantized()},
            indices, settings);
 }
 

@@ -10,7 +10,7 @@ namespace tw::gemm {
 // A Linear is immutable, and so thread-safe.
 class Linear {
  public:
-  // `quantize` is the dtype of a weight format with scales, or 0 to keep the weight's dtype.
+  // `quantize` is TW_INT4, TW_INT8, or 0 to keep the weight's dtype.
   Linear(const View &weight, const std::optional<View> &bias, tw_dtype quantize,
          const Settings &settings);
   // The layer's weight() is then float32.

@@ -2,21 +2,26 @@
 
 #include <algorithm>
 
+#include "backend/cpu/copy.h"
 #include "backend/cpu/thread_pool.h"
-#include "core/buffer.h"
 #include "ops/gemm/cpu/gemm.h"
 #include "ops/gemm/cpu/panels.h"
+#include "ops/gemm/cpu/quantize.h"
+#include "ops/gemm/cpu/quantized/weight.h"
 
 namespace tw::gemm {
 namespace {
 
 constexpr int64_t kBytesPerTask = 1 << 20;
 
-void check_depth(const View &weight, const WeightFormat &format) {
-  if (weight.shape.back() > format.max_depth) {
-    fail(TW_ERR_SHAPE, "can't quantize the weight ", weight, ": with more than ", format.max_depth,
-         " inputs, a sum might overflow");
-  }
+Quantized rounded(const View &weight, tw_dtype dtype) {
+  const auto read = [weight](int64_t first, int64_t count, float *into) {
+    View rows = weight;
+    rows.data += first * rows.strides[0] * rows.item_size();
+    rows.shape[0] = count;
+    copy(rows, c_order_view(reinterpret_cast<std::byte *>(into), TW_FLOAT32, rows.shape), 1);
+  };
+  return quantize(weight.shape[0], weight.shape[1], read, dtype);
 }
 
 // Returns matrix number `index` of the stack.
@@ -36,12 +41,14 @@ View matrix_of(const View &stack, int64_t index) {
 
 PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const InstructionSet &set,
                            int max_threads) {
+  if (quantize) {
+    *this = PackedWeight(*rounded(weight, quantize), set, max_threads);
+    return;
+  }
   const int last = weight.ndim() - 1;
   const int64_t n = weight.shape[last - 1], k = weight.shape[last];
-  const tw_dtype dtype = quantize ? quantize : weight.dtype, sums = sum_dtype(weight.dtype);
-  const FormatKernels kernels = find_kernels(set, dtype, quantize != 0, sums);
-  const Kernel &kernel = kernels.panels;
-  check_depth(weight, kernels.format);
+  const tw_dtype dtype = weight.dtype, sums = sum_dtype(weight.dtype);
+  const Kernel &kernel = find_kernels(set, dtype, sums).panels;
 
   Dims padded = weight.shape;
   padded[last - 1] = round_up(k, kernel.b_group);
@@ -53,10 +60,6 @@ PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const Instruct
   view_.shape[last - 1] = k;
   view_.shape[last] = n;
   view_.strides[last - 1] = view_.strides[last] = 0;
-  if (quantize) {
-    scales_ = allocate(n * int64_t{sizeof(float)});
-    std::fill_n(scales_.data, scales_.size, std::byte{0});
-  }
   if (weight.count() == 0) return;
 
   const int64_t size = info(dtype).size;
@@ -68,50 +71,26 @@ PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const Instruct
     View rows = matrix_of(weight, matrix);
     rows.data += first * rows.strides[0] * rows.item_size();
     rows.shape[0] = std::min(task_rows, n - first);
-    Bytes copied;
-    if (quantize) {
-      copied = this->quantize(rows, first, kernels.format);
-    } else if (!is_usable(rows, rows.dtype)) {
-      copied = replace_by_copy(rows, rows.dtype, 1);
-    }
+    const Bytes copied = is_usable(rows, dtype) ? Bytes() : replace_by_copy(rows, dtype, 1);
     const auto stride = [&](int dim) { return rows.shape[dim] > 1 ? rows.strides[dim] * size : 0; };
     pack_panels(kernel, rows.data, size, stride(1), stride(0), k, rows.shape[0],
                 panels_.data + matrix * packed_bytes(kernel, size, k, n) +
                     packed_bytes(kernel, size, k, first));
   });
-
-  if (quantize) check_row_scales(weight, column_scales());
 }
 
+// The view's dtype only tells the callers that A is not multiplied in place.
 PackedWeight::PackedWeight(const QuantizedMatrix &weight, const InstructionSet &set,
-                           int max_threads) {
-  HostBuffer values(TW_FLOAT32, {weight.coding().rows, weight.coding().columns});
-  weight.read_values(0, weight.coding().rows, reinterpret_cast<float *>(values.view.data));
-  *this = PackedWeight(values.view, 0, set, max_threads);
-  values_ = std::move(values.memory);
+                           int max_threads)
+    : view_{nullptr, TW_INT8, {weight.coding().columns, weight.coding().rows}, {0, 0}},
+      quantized_(std::make_shared<const quantized::Weight>(weight, set, max_threads)) {}
+
+int64_t PackedWeight::byte_count() const {
+  return quantized_ ? quantized_->byte_count() : panels_.size;
 }
 
 void PackedWeight::read_rows(const int64_t *indices, int64_t count, float *into) const {
-  const int64_t k = view_.shape[0];
-  for (int64_t i = 0; i < count; ++i) {
-    std::copy_n(reinterpret_cast<const float *>(values_.data) + indices[i] * k, k, into + i * k);
-  }
-}
-
-// Quantizes `rows`, which start at row `first` of the weight, and points `rows` at the result.
-// Returns the result's memory.
-Bytes PackedWeight::quantize(View &rows, int64_t first, const WeightFormat &format) const {
-  const bool is_ready = is_usable(rows, TW_FLOAT32) && has_contiguous_rows(rows);
-  const Bytes reals = is_ready ? Bytes() : replace_by_copy(rows, TW_FLOAT32, 1);
-  HostBuffer codes(format.dtype, rows.shape);
-  const int64_t k = rows.shape[1];
-  for (int64_t row = 0; row < rows.shape[0]; ++row) {
-    reinterpret_cast<float *>(scales_.data)[first + row] =
-        format.quantize(reinterpret_cast<const float *>(rows.data) + row * rows.strides[0], k,
-                        codes.view.data + row * k * codes.view.item_size());
-  }
-  rows = codes.view;
-  return std::move(codes.memory);
+  for (int64_t i = 0; i < count; ++i) quantized_->read_row(indices[i], into + i * view_.shape[0]);
 }
 
 }  // namespace tw::gemm

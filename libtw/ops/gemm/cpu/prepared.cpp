@@ -50,7 +50,7 @@ Product arranged(const ProductViews &views) {
                   .gather = {},
                   .scatter = {},
                   .b_is_packed = views.b.packed != nullptr,
-                  .column_scales = views.b.packed ? views.b.packed->column_scales() : nullptr,
+                  .quantized_b = views.b.packed ? views.b.packed->quantized() : nullptr,
                   .residual = views.residual ? matrices_of(*views.residual, batch) : Matrices{},
                   .low = views.low,
                   .high = views.high};

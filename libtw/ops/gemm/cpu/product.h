@@ -43,8 +43,8 @@ struct Product {
   double alpha, beta;
   tw_activation activation;
   Indices gather, scatter;
-  bool b_is_packed;            // if so, B came from pack_panels() and has no strides
-  const float *column_scales;  // null unless B's format has scales
+  bool b_is_packed;                      // if so, B came from pack_panels() and has no strides
+  const quantized::Weight *quantized_b;  // if set, `b` has no data
   Matrices residual{};
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();

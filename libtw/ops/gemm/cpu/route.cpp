@@ -45,8 +45,7 @@ ARoute route_a(const Product &product, const Kernel &kernel) {
 }  // namespace
 
 Route choose_route(const Product &product, const InstructionSet &set) {
-  const auto [format, panels, dots] =
-      find_kernels(set, product.b.dtype, product.column_scales != nullptr, product.a.dtype);
+  const auto [panels, dots] = find_kernels(set, product.b.dtype, product.a.dtype);
   const ARoute a = route_a(product, panels);
   const BRoute b = route_b(product, panels);
   if (b != BRoute::ColumnsInPlace) return {panels, a, b};

@@ -10,7 +10,7 @@ enum class ARoute {
   InPlace,
   // A is transposed a few strips at a time, again for each block of B.
   Transposed,
-  Staged,   // whole rows are converted, quantized or padded, once for all blocks of B
+  Staged,   // whole rows are converted or padded, once for all blocks of B
   Patches,  // each row is a patch of an image
 };
 

@@ -11,16 +11,15 @@ namespace {
 constexpr int64_t kTransposedRows = 96;
 constexpr int64_t kShortRowBytes = 128;
 
-// The sizes in bytes of a staged row, and of the buffers that Kernel::stage needs.
+// The sizes in bytes of a staged row, and of the corrections that Kernel::stage returns.
 struct Staging {
-  int64_t stride, corrections = 0, unstaged = 0;
+  int64_t stride, corrections = 0;
 
   Staging(const Product &product, const Kernel &kernel, const Plan &plan)
       // An odd number of cache lines spreads the rows of a strip over the cache's sets.
       : stride(whole_lines(product.k * info(kernel.a_dtype).size) | kCacheLine) {
     if (!kernel.stage) return;
-    corrections = whole_lines(plan.block_rows * int64_t{sizeof(RowCorrection)});
-    unstaged = whole_lines(product.k * info(kernel.unstaged_dtype).size);
+    corrections = whole_lines(plan.block_rows * int64_t{sizeof(uint32_t)});
   }
 };
 
@@ -34,7 +33,7 @@ int64_t RowSource::scratch_bytes(const Product &product, const Route &route, con
            round_up(plan.block_depth, route.kernel.lanes) * product.a.item_size;
   }
   const Staging staging(product, route.kernel, plan);
-  return plan.block_rows * staging.stride + staging.corrections + staging.unstaged;
+  return plan.block_rows * staging.stride + staging.corrections;
 }
 
 RowSource::RowSource(const Product &product, const Route &route, const Plan &plan,
@@ -48,14 +47,8 @@ RowSource::RowSource(const Product &product, const Route &route, const Plan &pla
   if (route_ != ARoute::Staged) return;
   const Staging staging(product, kernel_, plan);
   copy_stride_ = staging.stride;
-  std::byte *const rest = copies_ + plan.block_rows * staging.stride;
-  corrections_ = reinterpret_cast<RowCorrection *>(rest);
-  unstaged_ = rest + staging.corrections;
-  if (!kernel_.stage) {
-    convert_.emplace(product.a.dtype, kernel_.a_dtype);
-  } else if (product.a.dtype != kernel_.unstaged_dtype) {
-    convert_.emplace(product.a.dtype, kernel_.unstaged_dtype);
-  }
+  corrections_ = reinterpret_cast<uint32_t *>(copies_ + plan.block_rows * staging.stride);
+  if (!kernel_.stage) convert_.emplace(product.a.dtype, kernel_.a_dtype);
 }
 
 void RowSource::start(const std::byte *a, const RowBlock &rows) {
@@ -69,14 +62,10 @@ void RowSource::start(const std::byte *a, const RowBlock &rows) {
 
 void RowSource::stage(int64_t i) {
   const int64_t k = product_.k;
-  const std::byte *row = row_at(i);
+  const std::byte *const row = row_at(i);
   std::byte *const staged = copies_ + i * copy_stride_;
   std::memset(staged + k * item_size_, 0, -(k * item_size_) & (kCacheLine - 1));
-  if (convert_) {
-    std::byte *const converted = kernel_.stage ? unstaged_ : staged;
-    if (k > 0) (*convert_)(row, converted, k);
-    row = converted;
-  }
+  if (convert_ && k > 0) (*convert_)(row, staged, k);
   if (kernel_.stage) corrections_[i] = kernel_.stage(row, k, staged);
 }
 

@@ -30,7 +30,7 @@ class RowSource {
   void point(Strip &strip, int64_t first, Range depth);
 
   // The correction for each row of the block, if the kernel has a `stage` function.
-  const RowCorrection *corrections() const { return corrections_; }
+  const uint32_t *corrections() const { return corrections_; }
 
  private:
   const std::byte *row_at(int64_t i) const {
@@ -45,8 +45,8 @@ class RowSource {
   const int64_t item_size_;  // of A's elements as the kernel reads them
   std::optional<Converter> convert_;
   std::optional<PatchSource> patches_;
-  std::byte *copies_ = nullptr, *unstaged_ = nullptr;
-  RowCorrection *corrections_ = nullptr;
+  std::byte *copies_ = nullptr;
+  uint32_t *corrections_ = nullptr;
   int64_t copy_stride_ = 0;
   Range transposed_;  // the rows of the block that `copies_` holds
 

@@ -1,6 +1,7 @@
 #include "ops/gemm/cuda/quantized.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "backend/cuda/transfer.h"
 #include "core/buffer.h"
@@ -10,6 +11,16 @@
 
 namespace tw::cuda {
 namespace {
+
+// Throws if a scale is NaN, which is how quantizing marks a row of the weight that isn't finite.
+void check_row_scales(const View &weight, const float *scales) {
+  for (int64_t row = 0; row < weight.shape[0]; ++row) {
+    if (std::isnan(scales[row])) {
+      fail(TW_ERR_ARGUMENT, "can't quantize the weight ", weight, ": its row ", row,
+           " holds a value that isn't finite");
+    }
+  }
+}
 
 // The packed kernels read the weight once for each tile of rows. Beyond this many rows, widening
 // the weight for an ordinary product is faster.
@@ -65,7 +76,7 @@ QuantizedWeight::QuantizedWeight(const Queue &queue, const View &weight, tw_dtyp
   const HostBuffer scales(TW_FLOAT32, packed_.row_scales.view.shape);
   download(queue, packed_.row_scales.view, scales.view);
   const auto *const first = reinterpret_cast<const float *>(scales.view.data);
-  gemm::check_row_scales(weight, first);
+  check_row_scales(weight, first);
   if (packed_.n > 0) largest_row_scale_ = *std::max_element(first, first + packed_.n);
 }
 

@@ -13,7 +13,6 @@ constexpr WeightFormat kRows[] = {
     float16_weights<Target>(),        //
     bfloat16_weights<Target>(),       //
     int8_weights<Target>(),           //
-    quantized_int8_weights<Target>(),
 };
 constexpr std::span<const WeightFormat> kFormats = kRows;
 
