@@ -91,7 +91,7 @@ Buffers Model::copy_state() const {
 Model::~Model() = default;
 
 const Program &Model::program() const { return shared_->program; }
-bool Model::has_state() const { return !state_.empty(); }
+bool Model::has_state() const { return !shared_->buffers.empty(); }
 
 std::string Model::describe() const {
   std::vector<Value> computed;

@@ -3,20 +3,17 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/arithmetic.h"
+#include "core/os/os.h"
 #include "core/os/zeros.h"
 
 namespace tw::model {
 namespace {
 
-// A smaller buffer isn't worth a mapping of its own, of which a process has a limited number.
-constexpr int64_t kLeastMappedBytes = 128 << 10;
-
-Bytes allocate_zeros(int64_t size) {
-  if (size >= kLeastMappedBytes) return os::map_zeros(size);
-  Bytes zeros = allocate(size);
-  std::fill_n(zeros.data, size, std::byte{0});
-  return zeros;
-}
+constexpr int64_t kCacheLine = 64;
+// Attention reads huge pages about a fifth faster. The caches move to huge pages once they hold
+// this many bytes, if they then take at most kMostWaste times the memory that they fill.
+constexpr int64_t kLeastHugeBytes = 8 << 20, kMostWaste = 4;
 
 int64_t *record_in(const Bytes &memory) { return reinterpret_cast<int64_t *>(memory.data); }
 
@@ -44,14 +41,19 @@ BufferLayout::BufferLayout(const Tensor &initial, std::optional<CacheWrites> wri
   }
 }
 
+// A buffer that is no cache counts as a single position, which is always filled.
 Buffers::Buffers(std::span<const BufferLayout> layouts) : layouts_(layouts) {
+  for (const BufferLayout &layout : layouts) filled_.push_back(layout.record ? 0 : 1);
   allocate_all();
   reset();
 }
 
-Buffers::Buffers(const Buffers &other) : layouts_(other.layouts_), is_torn_(other.is_torn_) {
+Buffers::Buffers(const Buffers &other)
+    : layouts_(other.layouts_),
+      filled_(other.filled_),
+      has_huge_pages_(other.suits_huge_pages()),
+      is_torn_(other.is_torn_) {
   allocate_all();
-  filled_ = other.filled_;
   for (size_t i = 0; i < layouts_.size(); ++i) {
     for_each_block(layouts_[i], 0, filled_[i], [&](int64_t offset, size_t count) {
       std::memcpy(memory_[i].data + offset, other.memory_[i].data + offset, count);
@@ -59,12 +61,29 @@ Buffers::Buffers(const Buffers &other) : layouts_(other.layouts_), is_torn_(othe
   }
 }
 
-// A buffer that is no cache counts as a single position, which is always filled.
 void Buffers::allocate_all() {
+  int64_t total = 0;
   for (const BufferLayout &layout : layouts_) {
-    memory_.push_back(layout.record ? allocate_zeros(layout.size) : allocate(layout.size));
-    filled_.push_back(layout.record ? 0 : 1);
+    if (layout.record) total += round_up(layout.size, kCacheLine);
   }
+  const Bytes caches = total > 0 ? os::map_zeros(total, has_huge_pages_) : Bytes();
+  for (int64_t offset = 0; const BufferLayout &layout : layouts_) {
+    memory_.push_back(layout.record ? caches.slice(offset, layout.size) : allocate(layout.size));
+    if (layout.record) offset += round_up(layout.size, kCacheLine);
+  }
+}
+
+bool Buffers::suits_huge_pages() const {
+  int64_t filled = 0, taken = 0;
+  for (size_t i = 0; i < layouts_.size(); ++i) {
+    const BufferLayout &layout = layouts_[i];
+    if (!layout.record) continue;
+    const int64_t block = layout.capacity * layout.position_bytes, blocks = layout.size / block;
+    const int64_t used = filled_[i] * layout.position_bytes;
+    filled += blocks * used;
+    taken += blocks * std::min(block, round_up(used, os::kHugePage));
+  }
+  return filled >= kLeastHugeBytes && filled >= taken / kMostWaste;
 }
 
 void Buffers::reset() {
@@ -95,6 +114,12 @@ std::span<const Bytes> Buffers::begin_run() {
 void Buffers::end_run() {
   for (size_t i = 0; i < layouts_.size(); ++i) {
     if (layouts_[i].record) filled_[i] = std::max(filled_[i], written(layouts_[i]).end);
+  }
+  if (has_huge_pages_ || !suits_huge_pages()) return;
+  try {
+    *this = Buffers(*this);
+  } catch (const std::exception &) {
+    // Memory ran out, so the caches stay on small pages.
   }
 }
 

@@ -29,8 +29,8 @@ class Buffers {
   // `layouts` outlives the Buffers and their copies.
   explicit Buffers(std::span<const BufferLayout> layouts);
   Buffers(const Buffers &other);
+  Buffers &operator=(Buffers &&) = default;
 
-  bool empty() const { return memory_.empty(); }
   void reset();
 
   // Returns the memory for a run. Throws if an earlier run has left the buffers half changed.
@@ -49,11 +49,13 @@ class Buffers {
   Range written(const BufferLayout &cache) const;
   void clear(size_t buffer, Range positions);
   void allocate_all();
+  bool suits_huge_pages() const;
 
   std::span<const BufferLayout> layouts_;
   std::vector<Bytes> memory_;
   std::vector<int64_t> filled_;  // for each buffer: the positions from this one on are zeros
-  bool is_torn_ = false;
+  bool has_huge_pages_ = false;
+  bool is_torn_ = false;  // whether a run that failed has left some of its changes
 };
 
 }  // namespace tw::model

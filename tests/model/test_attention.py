@@ -173,7 +173,7 @@ def test_what_only_resembles_attention():
             kept @ v,
             scores.softmax(-2) @ v,
             scores.log_softmax(-1) @ v,
-            scores.tanh().softmax(-1) @ v,
+            scores.sin().softmax(-1) @ v,
             (1 - scores).softmax(-1) @ v,
             (scores * is_token[:, None, None]).softmax(-1) @ v,
             (scores.masked_fill(~is_token[:, None, None], 1) * 3).softmax(-1) @ v,

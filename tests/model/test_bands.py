@@ -30,7 +30,7 @@ def pairwise_terms(x):
         sdpa(x, x, x, bias + by_position / 9 + by_position.mT / 9),
         sdpa(x, x, x, (distance.abs() < 3) | (position < 2)),
         sdpa(x.half(), x.half(), x.half(), half_mask),
-        (scores.tanh() * 3).softmax(-1) @ x,
+        (scores.sigmoid() * 3).softmax(-1) @ x,
         with_sink @ x,
         x.mT @ scores.sigmoid(),
         (x[:, :, None] - x[:, :, :, None]).square().sum(-1).amax(-2),

@@ -177,8 +177,9 @@ def test_buffers_keep_their_values_between_calls(decompose):
     steps = [(torch.randn(2, length, 4),) for length in (1, 3)]
     example = torch.randn(2, 2, 4)
     model = assert_matches(Cache(), example, dynamic=[(1,)], others=steps, decompose=decompose)
-    # Only the buffers that change are state, so the exponential is folded.
-    assert primitives(model)["state"] == 2
+    # Only the buffers that change are state, so the exponential is folded. One more records
+    # the positions that a run writes.
+    assert primitives(model)["state"] == 3
 
 
 class LargeCache(torch.nn.Module):
@@ -198,8 +199,9 @@ def test_a_cache_is_changed_where_it_lies(decompose):
     inputs = torch.randn(1, 2, 2, 4), torch.tensor([4, 1])
     model = assert_matches(LargeCache(), *inputs, decompose=decompose)
     writes = [each.primitive for each in model.profile(*inputs)]
-    # A copy of a buffer, out or back, would be one more call of its primitive.
-    assert writes.count("scatter") == writes.count("overwrite") == 1, writes
+    # A copy of a buffer, out or back, would be one more call of its primitive. Two of the
+    # overwrites record the positions that are written.
+    assert (writes.count("scatter"), writes.count("overwrite")) == (1, 3), writes
 
 
 VIEWS = [

@@ -40,12 +40,11 @@ void prefer_huge_pages(void *memory, int64_t size) {
   madvise(static_cast<char *>(memory) - into_page, into_page + size, MADV_HUGEPAGE);
 }
 
-Bytes map_zeros(int64_t size) {
+Bytes map_zeros(int64_t size, bool is_huge) {
   const auto length = static_cast<size_t>(size);
   void *start = mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) fail(TW_ERR_MEMORY, "out of memory: can't allocate ", size, " bytes");
-  // Writing one byte would otherwise take a whole huge page, where the system gives those unasked.
-  madvise(start, length, MADV_NOHUGEPAGE);
+  madvise(start, length, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   return {std::shared_ptr<void>(start, [length](void *at) { munmap(at, length); }),
           static_cast<std::byte *>(start), size};
 }

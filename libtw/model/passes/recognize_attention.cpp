@@ -1,5 +1,5 @@
 // Recognizes attention that is spelled out as softmax(scores) @ v, where the scores are q @ k.T
-// after any scalings, additions and masked fills. The steps may be separated by reshapes of the
+// after any scalings, a soft cap, additions and masked fills. The steps may be separated by reshapes of the
 // leading dimensions, and by roundings to a narrower float, which the fused kernel leaves out.
 #include <cmath>
 
@@ -57,10 +57,11 @@ Value with_leading_dims(Value x, Value from, Value to) {
   return reshape_broadcast(x, shape_under(from), shape_under(to));
 }
 
-// Scores that are `scale * q @ transposed_k + bias` where `mask` holds, and elsewhere `fill`.
+// Scores that are `scale * q @ transposed_k + bias` where `mask` holds, and elsewhere `fill`. Unless
+// `cap` is 0, they have `cap * tanh(scale * q @ transposed_k)` in the place of the product.
 struct Scores {
   Value q, transposed_k, bias{}, mask{};
-  double scale = 1, fill = -INFINITY;
+  double scale = 1, fill = -INFINITY, cap = 0;
 };
 
 class Matcher {
@@ -71,6 +72,7 @@ class Matcher {
     if (keeps_matrices(x)) return match_reshaped(x);
     const auto *op = x.as<Elementwise>();
     if (!op || !is_float(x)) return std::nullopt;
+    if (op->function == Tanh) return match_capped(x);
     const size_t first = op->function == Where ? 1 : 0;
     if (x.node().inputs.size() != first + 2) return std::nullopt;
     for (const size_t side : {0, 1}) {
@@ -82,6 +84,13 @@ class Matcher {
   }
 
  private:
+  std::optional<Scores> match_capped(Value x) {
+    std::optional<Scores> scores = match(x.input(0));
+    if (!scores || scores->bias || scores->mask || scores->cap != 0) return std::nullopt;
+    scores->cap = 1;
+    return scores;
+  }
+
   std::optional<Scores> match_reshaped(Value x) {
     std::optional<Scores> scores = match(x.input(0));
     if (!scores) return scores;
@@ -105,7 +114,11 @@ class Matcher {
       return true;
     }
     if (function != Multiply && !(function == Divide && are_first)) return false;
-    if (number && std::isnormal(*number)) {
+    if (scores.cap != 0) {
+      if (!number) return false;
+      scores.cap *= function == Multiply ? *number : 1 / *number;
+      if (!is_moderate(scores.cap)) return false;
+    } else if (number && std::isnormal(*number)) {
       scores.scale *= function == Multiply ? *number : 1 / *number;
     } else if (other.ndim() == 0 || other.size(-1) == 1) {
       scores.q = apply(function, {scores.q, other});
@@ -151,7 +164,7 @@ Value recognize(Value value) {
   if (scores->transposed_k.node().is_constant || v.node().is_constant) return {};
   const Value k = transpose(scores->transposed_k, -2, -1);
   return attend({scores->q, k, v, scores->mask, scores->bias},
-                {scores->scale, scores->fill, op->zeroes_masked});
+                {.scale = scores->scale, .hidden_score = scores->fill, .zeroes_masked = op->zeroes_masked, .cap = scores->cap});
 }
 
 }  // namespace

@@ -35,9 +35,7 @@ struct AttentionInputs {
   Value end{};    // as `begin`
 };
 
-// Whether adding `term` to a score gives `term`, as it does for -infinity and for the lowest
-// float32 unless the score is beyond 1e30.
-inline bool absorbs_scores(double term) { return term <= -1e38; }
+inline bool absorbs_scores(double term) { return term <= attention::kAbsorbingTerm; }
 
 // Takes inputs of any rank from 2 on. The dimensions before the heads broadcast, and so does a
 // single head. The result has the working dtype.

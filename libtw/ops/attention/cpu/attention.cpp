@@ -13,19 +13,21 @@ namespace {
 // In multiply-adds.
 constexpr double kWorkPerThread = 1 << 18;
 // Reading a key from memory takes about as long as multiplying it by this many rows.
-constexpr int64_t kLeastRowsOfWork = 8;
+constexpr int64_t kLeastRowsOfWork = 16;
 // With more tasks than threads, a thread that starts late or has longer ranges delays no other.
 constexpr int64_t kTasksPerThread = 4;
 
 // The parts depend only on the operands, so that the result is the same for any number of threads.
-constexpr int64_t kMostRowsToSplit = 16, kLeastPartKeys = 128, kMostSplitTasks = 32;
+constexpr int64_t kMostRowsToSplit = 16, kKeysForOnePart = 32, kMostSplitTasks = 64;
 
 int64_t rows_per_group(const Dims &q, const Dims &v) { return q[1] / v[1] * q[2]; }
 
-// Into how many parts to split `keys` keys of each group.
+// Into how many parts to split `keys` keys of each group. One thread merges the parts, so their
+// number grows only with the square root of the keys.
 int64_t count_parts(const Dims &q, const Dims &v, int64_t keys) {
   if (rows_per_group(q, v) > kMostRowsToSplit) return 1;
-  return std::max<int64_t>(std::min(keys / kLeastPartKeys, kMostSplitTasks / (v[0] * v[1])), 1);
+  const auto parts = static_cast<int64_t>(std::sqrt(static_cast<double>(keys / kKeysForOnePart)));
+  return std::max<int64_t>(std::min(parts, kMostSplitTasks / (v[0] * v[1])), 1);
 }
 
 template <class T>
@@ -42,7 +44,9 @@ class Driver {
                                                        : kernels.many_queries) {}
 
   void run(T *workspace, int max_threads) const {
-    const int64_t keys = rows_ <= kMostRowsToSplit ? longest_range() : operands_.k.shape[2];
+    // The rows of each group that may be split are narrowed once, for all of its parts.
+    Row narrowed[kMostSplitTasks / 2 * kMostRowsToSplit];
+    const int64_t keys = rows_ <= kMostRowsToSplit ? longest_range(narrowed) : operands_.k.shape[2];
     const double work = static_cast<double>(groups_ * std::max(rows_, kLeastRowsOfWork)) *
                         static_cast<double>(keys) *
                         static_cast<double>(operands_.k.shape[3] + size_);
@@ -50,27 +54,36 @@ class Driver {
         static_cast<int>(std::clamp<double>(work / kWorkPerThread, 1, max_threads));
     const int64_t parts = count_parts(operands_.q.shape, operands_.v.shape, keys);
     if (parts > 1) {
-      split_keys(parts, workspace, threads);
+      split_keys(parts, narrowed, workspace, threads);
     } else {
       split_rows(threads);
     }
   }
 
  private:
-  // The most keys that a row visits. A static cache has many more.
-  int64_t longest_range() const {
+  // The most keys that a row visits. A static cache has many more. If there are few enough groups
+  // to split, this leaves their rows in `narrowed`.
+  int64_t longest_range(Row *narrowed) const {
+    const bool may_split = groups_ <= kMostSplitTasks / 2;
     int64_t longest = 0;
-    Row rows[kMostRowsToSplit];
     for (int64_t index = 0; index < groups_; ++index) {
-      Group<T>(operands_, index).describe(0, std::span(rows, rows_));
-      for (const Row &row : std::span(rows, rows_))
-        longest = std::max(longest, row.end - row.begin);
+      const std::span<Row> rows(narrowed + (may_split ? index * rows_ : 0), rows_);
+      Group<T>(operands_, index).describe(0, rows);
+      if (may_split) narrow<T>(rows);
+      for (const Row &row : rows) longest = std::max(longest, row.end - row.begin);
     }
     return longest;
   }
 
   Task task_for(const Group<T> &group, Row *rows, int64_t count) const {
-    return {rows, static_cast<int>(count), group.keys(), group.values(), scale_};
+    return {rows, static_cast<int>(count), group.keys(), group.values(), scale_, scoring_.cap};
+  }
+
+  // Leaves out the keys after the last one that a row sees, so that a kernel doesn't prefetch them.
+  static Task without_unseen(Task task) {
+    const auto last = std::ranges::max(std::span(task.rows, task.count), {}, &Row::end);
+    task.keys.rows = task.values.rows = last.end;
+    return task;
   }
 
   // Calls `body(task, rows, scratch)`, where `rows` has room for the rows of any task.
@@ -97,7 +110,7 @@ class Driver {
       const std::span<Row> rows(memory, start_of(task % shares + 1) - first);
       group.describe(first, rows);
       narrow<T>(rows);
-      Task work = task_for(group, memory, std::ssize(rows));
+      Task work = without_unseen(task_for(group, memory, std::ssize(rows)));
       if (task + 1 < groups_ * shares) {
         const Group<T> next(operands_, (task + 1) / shares);
         work.ahead = {group.rows_in(operands_.out, first, work.count),
@@ -110,7 +123,7 @@ class Driver {
     for_each_task(groups_ * shares, start_of(1), threads, body);
   }
 
-  void split_keys(int64_t parts, T *workspace, int threads) const {
+  void split_keys(int64_t parts, Row *narrowed, T *workspace, int threads) const {
     // Each row of each task leaves its weighted mean, its peak and its total.
     const auto partial = [&](int64_t task, int64_t row) {
       return workspace + (task * rows_ + row) * (size_ + 2);
@@ -118,7 +131,8 @@ class Driver {
     for_each_task(
         groups_ * parts, rows_, threads, [&](int64_t task, Row *rows, std::byte *scratch) {
           const Group<T> group(operands_, task / parts);
-          group.describe(0, std::span(rows, rows_));
+          std::copy_n(narrowed + task / parts * rows_, rows_, rows);
+          const Task work = without_unseen(task_for(group, rows, rows_));
           for (int64_t i = 0; i < rows_; ++i) {
             Row &row = rows[i];
             const int64_t length = round_up(ceil_div(row.end - row.begin, parts), kPartMultiple);
@@ -127,18 +141,15 @@ class Driver {
             if (row.end <= row.begin) row.begin = row.end = 0;
             row.out = reinterpret_cast<std::byte *>(partial(task, i));
           }
-          narrow<T>(std::span(rows, rows_));
-          kernel_.run(task_for(group, rows, rows_), scratch);
+          kernel_.run(work, scratch);
           for (int64_t i = 0; i < rows_; ++i) {
             partial(task, i)[size_] = static_cast<T>(rows[i].peak);
             partial(task, i)[size_ + 1] = static_cast<T>(rows[i].total);
           }
         });
 
-    Row rows[kMostRowsToSplit];
     for (int64_t index = 0; index < groups_; ++index) {
-      const Group<T> group(operands_, index);
-      group.describe(0, std::span(rows, rows_));
+      Row *const rows = narrowed + index * rows_;
       for (int64_t i = 0; i < rows_; ++i) {
         rows[i].peak = -std::numeric_limits<double>::infinity();
         rows[i].total = 0;
@@ -147,7 +158,7 @@ class Driver {
           merge(rows[i], mean, mean[size_], mean[size_ + 1], size_);
         }
       }
-      group.complete(0, std::span(rows, rows_), scoring_);
+      Group<T>(operands_, index).complete(0, std::span(rows, rows_), scoring_);
     }
   }
 

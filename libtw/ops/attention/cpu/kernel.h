@@ -37,7 +37,7 @@ struct Task {
   Row *rows;
   int count;
   Matrix keys, values;
-  double scale;
+  double scale, cap;  // as in Scoring
 
   // What is worth prefetching: this task's results, and the operands of the task that probably
   // comes next. Any of these may have no rows.

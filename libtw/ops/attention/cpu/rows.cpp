@@ -42,24 +42,45 @@ bool sees_the_same(const Row &a, const Row &b) {
   return a.mask == b.mask && a.bias == b.bias && a.begin == b.begin && a.end == b.end;
 }
 
+// Whether `count` elements, of which there is at least one, all have the same bits.
+template <class T>
+bool are_alike(const T *first, int64_t count) {
+  return std::memcmp(first, first + 1, static_cast<size_t>(count - 1) * sizeof(T)) == 0;
+}
+
+// Removes from both ends of the range the keys that are hidden, or have a bias of at most `low`.
+template <class T>
+void trim(Row &row, double low) {
+  constexpr int64_t kRun = 256;
+  const auto *const bias = reinterpret_cast<const T *>(row.bias);
+  const auto are_weightless = [&](int64_t key, int64_t count) {
+    if (row.end - row.begin < count) return false;
+    return (row.mask && row.mask[key] == std::byte{0} && (count == 1 || are_alike(row.mask + key, count))) ||
+           (bias && bias[key] <= low && (count == 1 || are_alike(bias + key, count)));
+  };
+  // Most of a static cache may be unused, so long runs go first.
+  for (const int64_t count : {kRun, kRun / 16, int64_t{1}}) {
+    while (are_weightless(row.begin, count)) row.begin += count;
+    while (are_weightless(row.end - count, count)) row.end -= count;
+  }
+}
+
 template <class T>
 void narrow_one(Row &row) {
   const auto *const bias = reinterpret_cast<const T *>(row.bias);
-  const auto is_weightless = [&](int64_t key) {
-    return (row.mask && row.mask[key] == std::byte{0}) || (bias && bias[key] == -kInfinity);
-  };
-  while (row.begin < row.end && is_weightless(row.begin)) ++row.begin;
-  while (row.begin < row.end && is_weightless(row.end - 1)) --row.end;
+  // Keys with the lowest float for a bias have weight only if there are no others.
+  const Row given = row;
+  trim<T>(row, kAbsorbingTerm);
+  if (bias && row.begin == row.end) trim<T>(row = given, -kInfinity);
   const auto count = static_cast<size_t>(row.end - row.begin);
   if (count == 0) {
     row.begin = row.end = 0;
     return;
   }
   if (row.mask && !std::memchr(row.mask + row.begin, 0, count)) row.mask = nullptr;
-  if (!bias) return;
-  const T *const first = bias + row.begin;
-  if (*first == 0 && std::memcmp(first, first + 1, (count - 1) * sizeof(T)) == 0)
+  if (bias && bias[row.begin] == 0 && are_alike(bias + row.begin, row.end - row.begin)) {
     row.bias = nullptr;
+  }
 }
 
 // The hidden keys of one row. They have weight only if the row sees next to nothing, so this class

@@ -15,7 +15,7 @@ class FewQueries {
   using Vector = typename S::Vector;
   using Block = typename P::Block;
   static constexpr int kLanes = S::kLanes;
-  static constexpr int kBlockKeys = 64;
+  static constexpr int kBlockKeys = 64, kKeysPerTurn = 8;
   // The largest tile of the product with the values that fits in registers.
   static constexpr int kFittingRows = Set::kRegisters > 16 ? 4 : 3, kMixedVectors = 4;
   static constexpr int kMixedRows = kFittingRows < kLanes ? kFittingRows : kLanes;
@@ -28,8 +28,12 @@ class FewQueries {
   static void run(const Task &task, std::byte *memory) {
     FewQueries kernel(task, reinterpret_cast<T *>(memory));
     const Span all = hull_of(task.rows, task.count);
+    kernel.prefetcher_.start(all & Span{all.begin, all.begin + kBlockKeys}, 1);
+    kernel.prefetcher_.take_turn();
     for (int64_t first = all.begin; first < all.end; first += kBlockKeys) {
       const Span block = all & Span{first, first + kBlockKeys};
+      // The keys after a task's last block are usually the start of this thread's next task.
+      kernel.prefetcher_.start({block.end, block.end + kBlockKeys}, kernel.count_turns(block));
       if (!kernel.write_terms(block)) continue;
       for (int64_t key = block.begin; key < block.end; key += kLanes) {
         kernel.score(block & Span{key, key + kLanes}, key - first);
@@ -54,7 +58,7 @@ class FewQueries {
     int64_t key_size, value_size, sums, keys, values, size;
   };
 
-  FewQueries(const Task &task, T *scratch) : task_(task), layout_(task), scratch_(scratch) {
+  FewQueries(const Task &task, T *scratch) : task_(task), layout_(task), scratch_(scratch), prefetcher_(task) {
     const T scale = static_cast<T>(task.scale);
     for (int row = 0; row < task.count; ++row) {
       peak_[row] = S::splat(P::kHidden);
@@ -68,6 +72,15 @@ class FewQueries {
   }
 
   T *sums_of(int64_t row) const { return scratch_ + layout_.sums + row * layout_.value_size; }
+
+  // The prefetcher has a turn for each row in score() and weigh(), and for each few keys of a tile.
+  int64_t count_turns(Span block) const {
+    const auto pieces = [](int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; };
+    const int64_t tiles =
+        pieces(task_.count, kMixedRows) * pieces(task_.values.columns, kMixedVectors * kLanes);
+    return task_.count * (pieces(block.size(), kLanes) + 1) +
+           tiles * pieces(block.size(), kKeysPerTurn);
+  }
 
   static bool is_in_vectors(const Matrix &matrix) {
     return !is_widened(matrix) && matrix.columns % kLanes == 0;
@@ -114,8 +127,6 @@ class FewQueries {
 
   // Scores up to kLanes keys, of which the first is number `position` in its block.
   void score(Span span, int64_t position) {
-    prefetch(task_.values, span);
-    prefetch(task_.keys, {span.begin + kBlockKeys, span.end + kBlockKeys});
     Block keys = P::in_place(task_.keys, span.begin);
     if (span.size() < kLanes || !is_in_vectors(task_.keys)) {
       T *const packed = scratch_ + layout_.keys;
@@ -123,6 +134,7 @@ class FewQueries {
       for (int64_t i = span.size() * keys.stride; i < kLanes * keys.stride; ++i) packed[i] = 0;
     }
     for (int row = 0; row < task_.count; ++row) {
+      prefetcher_.take_turn();
       const T *const query = scratch_ + row * layout_.key_size;
       Vector products[kLanes];
       TW_UNROLL
@@ -136,13 +148,16 @@ class FewQueries {
         }
       }
       T *const at = scores_[row] + position;
-      S::store(at, P::with_terms(sum_each(products), S::load(at)));
+      Vector scores = sum_each(products);
+      if (task_.cap != 0) scores = P::capped(scores, task_.cap);
+      S::store(at, P::with_terms(scores, S::load(at)));
     }
   }
 
   // Turns the scores into weights.
   void weigh(int64_t count) {
     for (int row = 0; row < task_.count; ++row) {
+      prefetcher_.take_turn();
       T *const scores = scores_[row];
       Vector peak = peak_[row], total{};
       for (int64_t key = 0; key < count; key += kLanes) {
@@ -165,8 +180,12 @@ class FewQueries {
   [[gnu::noinline]] void mix_tile(int64_t first_row, int64_t column, Block values, int64_t count) {
     Vector sums[kRows][kVectors];
     P::for_each(sums, [](Vector &sum, int, int) TW_INLINE_LAMBDA { sum = Vector{}; });
-    P::multiply(sums, scores_[first_row], kBlockKeys, 1, {values.data + column, values.stride},
-                count);
+    for (int64_t key = 0; key < count; key += kKeysPerTurn) {
+      prefetcher_.take_turn();
+      P::multiply(sums, scores_[first_row] + key, kBlockKeys, 1,
+                  {values.data + key * values.stride + column, values.stride},
+                  least(count - key, kKeysPerTurn));
+    }
     P::for_each(sums, [&](Vector &sum, int row, int v) TW_INLINE_LAMBDA {
       T *const at = sums_of(first_row + row) + column + v * kLanes;
       S::store(at, S::fma(S::load(at), decay_[first_row + row], sum));
@@ -211,6 +230,7 @@ class FewQueries {
   const Task &task_;
   const Layout layout_;
   T *const scratch_;
+  PacedPrefetcher prefetcher_;
 };
 
 }  // namespace

@@ -55,8 +55,13 @@ class ManyQueries {
           return Block{whole.data + (span.begin - block.begin) * whole.stride, whole.stride};
         };
         with_constant<Set::kTileVectors>(tile->vectors, [&]<int kVectors>() {
-          score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, has_terms, scratch,
-                          prefetcher);
+          if (task.cap == 0) {
+            score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, has_terms, scratch, prefetcher);
+          } else {
+            T *const products = scratch + layout.products;
+            score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, false, products, prefetcher);
+            cap(*tile, span.size(), task.cap, products, has_terms, scratch);
+          }
           weigh(*tile, span.size(), scratch);
           mix<kVectors>(*tile, trimmed(values), span.size(), task.values.columns, scratch,
                         prefetcher);
@@ -76,7 +81,8 @@ class ManyQueries {
       tiles = values + block * P::packed_stride(task.values);
       size = tiles + (task.count + kTileRows - 1) / kTileRows * kTileRows * tile_height;
     }
-    int64_t keys = kBlockKeys * kTileRows, values, tiles, tile_height, size;
+    int64_t products = kBlockKeys * kTileRows;  // before a soft cap
+    int64_t keys = 2 * products, values, tiles, tile_height, size;
   };
 
   struct Tile {
@@ -233,6 +239,21 @@ class ManyQueries {
         tile.next_peak[v] = P::larger(tile.next_peak[v], sums[kRows - 1][v]);
       }
     });
+  }
+
+  // Makes the scores from the products that score() has left, and finds their peaks again.
+  [[gnu::noinline]] static void cap(Tile &tile, int64_t count, double limit, const T *products,
+                                    bool has_terms, T *scores) {
+    for (int v = 0; v < tile.vectors; ++v) {
+      Vector peak = tile.peak[v];
+      for (int64_t at = v * kLanes; at < count * kTileRows; at += kTileRows) {
+        Vector score = P::capped(S::load(products + at), limit);
+        if (has_terms) score = P::with_terms(score, S::load(scores + at));
+        S::store(scores + at, score);
+        peak = P::larger(peak, score);
+      }
+      tile.next_peak[v] = peak;
+    }
   }
 
   // Turns the scores into weights.

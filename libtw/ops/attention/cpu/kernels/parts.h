@@ -111,6 +111,10 @@ struct Parts {
     return terms;
   }
 
+  TW_INLINE static Vector capped(Vector scores, double cap) {
+    return VectorMath<S>::tanh(scores) * static_cast<T>(cap);
+  }
+
   // A hidden key stays hidden even if its score is NaN.
   TW_INLINE static Vector with_terms(Vector scores, Vector terms) {
     return terms == kHidden ? terms : scores + terms;

@@ -52,5 +52,35 @@ class Prefetcher {
   int64_t rows_ = 0, rows_per_turn_ = 0;
 };
 
+// Prefetches keys and their values at an even pace. A kernel that waits for memory needs its
+// requests spread over all of its work, since memory idles in any stretch that makes none.
+class PacedPrefetcher {
+ public:
+  explicit PacedPrefetcher(const Task &task) : task_(task) {}
+
+  // Spreads `keys` over that many calls of take_turn().
+  void start(Span keys, int64_t turns) {
+    next_ = keys.begin;
+    end_ = least(keys.end, task_.keys.rows);
+    due_ = next_ * kUnit;
+    pace_ = (end_ - next_) * kUnit / turns + 1;
+  }
+
+  TW_INLINE void take_turn() {
+    due_ += pace_;
+    const Span keys = {next_, least(due_ / kUnit, end_)};
+    if (keys.is_empty()) return;
+    prefetch(task_.keys, keys);
+    prefetch(task_.values, keys);
+    next_ = keys.end;
+  }
+
+ private:
+  static constexpr int64_t kUnit = 1 << 10;  // `due_` and `pace_` count keys in fixed point
+
+  const Task &task_;
+  int64_t next_ = 0, end_ = 0, due_ = 0, pace_ = 0;
+};
+
 }  // namespace
 }  // namespace tw::attention
