@@ -126,7 +126,9 @@ def write(*positions, pick=1):
 
 
 def cache_of(capacity):
-    return tw.Model(export(Cache(capacity), *write(0, 1), dynamic=[(1,), (0,), ()])), Cache(capacity)
+    return tw.Model(export(Cache(capacity), *write(0, 1), dynamic=[(1,), (0,), ()])), Cache(
+        capacity
+    )
 
 
 def assert_agree(model, oracle, *positions):

@@ -1,6 +1,7 @@
 // Recognizes attention that is spelled out as softmax(scores) @ v, where the scores are q @ k.T
-// after any scalings, a soft cap, additions and masked fills. The steps may be separated by reshapes of the
-// leading dimensions, and by roundings to a narrower float, which the fused kernel leaves out.
+// after any scalings, a soft cap, additions and masked fills. The steps may be separated by
+// reshapes of the leading dimensions, and by roundings to a narrower float, which the fused kernel
+// leaves out.
 #include <cmath>
 
 #include "model/graph/primitives/attention.h"
@@ -57,8 +58,8 @@ Value with_leading_dims(Value x, Value from, Value to) {
   return reshape_broadcast(x, shape_under(from), shape_under(to));
 }
 
-// Scores that are `scale * q @ transposed_k + bias` where `mask` holds, and elsewhere `fill`. Unless
-// `cap` is 0, they have `cap * tanh(scale * q @ transposed_k)` in the place of the product.
+// Scores that are `scale * q @ transposed_k + bias` where `mask` holds, and elsewhere `fill`.
+// Unless `cap` is 0, they have `cap * tanh(scale * q @ transposed_k)` in the place of the product.
 struct Scores {
   Value q, transposed_k, bias{}, mask{};
   double scale = 1, fill = -INFINITY, cap = 0;
@@ -163,8 +164,10 @@ Value recognize(Value value) {
   // Products are faster with weights, which they pack.
   if (scores->transposed_k.node().is_constant || v.node().is_constant) return {};
   const Value k = transpose(scores->transposed_k, -2, -1);
-  return attend({scores->q, k, v, scores->mask, scores->bias},
-                {.scale = scores->scale, .hidden_score = scores->fill, .zeroes_masked = op->zeroes_masked, .cap = scores->cap});
+  return attend({scores->q, k, v, scores->mask, scores->bias}, {.scale = scores->scale,
+                                                                .hidden_score = scores->fill,
+                                                                .zeroes_masked = op->zeroes_masked,
+                                                                .cap = scores->cap});
 }
 
 }  // namespace

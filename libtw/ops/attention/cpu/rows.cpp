@@ -55,7 +55,8 @@ void trim(Row &row, double low) {
   const auto *const bias = reinterpret_cast<const T *>(row.bias);
   const auto are_weightless = [&](int64_t key, int64_t count) {
     if (row.end - row.begin < count) return false;
-    return (row.mask && row.mask[key] == std::byte{0} && (count == 1 || are_alike(row.mask + key, count))) ||
+    return (row.mask && row.mask[key] == std::byte{0} &&
+            (count == 1 || are_alike(row.mask + key, count))) ||
            (bias && bias[key] <= low && (count == 1 || are_alike(bias + key, count)));
   };
   // Most of a static cache may be unused, so long runs go first.

@@ -58,7 +58,8 @@ class FewQueries {
     int64_t key_size, value_size, sums, keys, values, size;
   };
 
-  FewQueries(const Task &task, T *scratch) : task_(task), layout_(task), scratch_(scratch), prefetcher_(task) {
+  FewQueries(const Task &task, T *scratch)
+      : task_(task), layout_(task), scratch_(scratch), prefetcher_(task) {
     const T scale = static_cast<T>(task.scale);
     for (int row = 0; row < task.count; ++row) {
       peak_[row] = S::splat(P::kHidden);

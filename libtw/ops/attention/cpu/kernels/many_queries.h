@@ -56,10 +56,12 @@ class ManyQueries {
         };
         with_constant<Set::kTileVectors>(tile->vectors, [&]<int kVectors>() {
           if (task.cap == 0) {
-            score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, has_terms, scratch, prefetcher);
+            score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, has_terms,
+                            scratch, prefetcher);
           } else {
             T *const products = scratch + layout.products;
-            score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, false, products, prefetcher);
+            score<kVectors>(*tile, trimmed(keys), span.size(), task.keys.columns, false, products,
+                            prefetcher);
             cap(*tile, span.size(), task.cap, products, has_terms, scratch);
           }
           weigh(*tile, span.size(), scratch);
