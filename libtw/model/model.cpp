@@ -34,10 +34,11 @@ struct Model::Shared {
   }
 
   void compile(Graph &graph, const Settings &settings) {
-    if (settings.rewrites) optimize(graph);
+    cpu::Compiler compiler({set, num_threads()}, max_bytes);
+    pack_weights(graph, program.parameters, settings.quantize);
+    if (settings.rewrites) optimize(graph, [&](Value value) { return compiler.evaluate(value); });
     const std::vector<std::optional<CacheWrites>> caches = record_cache_writes(graph);
     order = graph.sort();
-    cpu::Compiler compiler({set, num_threads()}, settings.quantize, max_bytes);
     schedule = compiler.compile(graph);
     for (size_t i = 0; i < graph.state.size(); ++i) {
       const bool is_record = i >= caches.size();

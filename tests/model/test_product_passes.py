@@ -136,3 +136,48 @@ def test_extreme_numbers_keep_their_order():
 
     first, second = nn.Linear(8, 8), nn.Linear(8, 8)
     assert_matches(Function(extreme, first=first, second=second), torch.randn(3, 8))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, pytest.param(torch.float16, marks=pytest.mark.long)]
+)
+def test_factors_that_the_weights_cannot_take_stay_outside(dtype):
+    def scaled(x):
+        f, image = module.layers, x.T[None]
+        return (
+            f[0](x) * module.infinite,
+            f[1](x) / module.zero,
+            f[2](x) / (module.zero * 2),
+            F.conv1d(image, f[3].weight[..., None]) * module.infinite[:, None],
+            F.batch_norm(f[4](x), -module.one, module.zero, eps=1e-60),
+            F.linear(x * 1e-30, module.huge) * (module.one * 1e10),
+            F.linear(x * 1e30, f[5].weight) * (module.one * 1e-43),
+            F.linear(x * 1e-30, f[6].weight) * 1e11 * 1e11 * 1e11 * 1e11,
+        )
+
+    def constant(*values):
+        return nn.Buffer(torch.tensor(values))
+
+    module = Function(
+        scaled,
+        layers=nn.ModuleList(nn.Linear(8, 3) for _ in range(7)),
+        infinite=constant(2.0, torch.inf, -torch.inf),
+        zero=constant(2.0, 0.0, -0.0),
+        one=constant(1.0, 1.5, 2.0),
+        huge=nn.Buffer(1e30 * torch.randn(3, 8)),
+    ).to(dtype)
+    x = torch.randn(5, 8, dtype=dtype)
+    found, expected = assert_matches(module, x)(x), module(x)
+    torch.testing.assert_close(found[6], expected[6], rtol=1e-3, atol=0, equal_nan=True)
+
+
+def test_products_are_merged_only_within_a_branch():
+    def branches(f, x, y):
+        def first(x):
+            return f[2](x) * f[3](x)
+
+        return f[0](x) * f[1](x), torch.cond(y.sum() > 0, first, lambda x: f[4](x) * 2, (x,))
+
+    x, y = torch.randn(3, 8), torch.ones(1)
+    model = assert_matches(Layers(branches, 5, 8, 7), x, y, others=[(x, -y)])
+    assert sorted(products(model)) == ["(3, 14)", "(3, 14)", "(3, 7)"]

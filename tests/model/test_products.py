@@ -124,5 +124,3 @@ def test_int8_weights_give_what_linear_gives():
     y = torch.randn(2, 5, 33)
     quantized = tw.Linear(layer.weight.detach(), layer.bias.detach(), quantize="int8")
     assert_close(tw.Model(path, quantize="int8")(x, y), F.relu(quantized(x) + y), 1e-6)
-    with pytest.raises(tw.UnsupportedError, match="int4"):
-        tw.Model(path, quantize="int4")

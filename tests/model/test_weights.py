@@ -101,11 +101,43 @@ def test_weights_that_do_not_match(program, meta_program, tuned, change, message
             tw.Model(file, weights=saved(change(tuned.state_dict())))
 
 
-def test_the_prefix_of_a_wrapper_is_suggested():
-    layer = torch.nn.Linear(2, 2)
-    path = export(torch.nn.Sequential(layer), torch.ones(2))
-    with pytest.raises(tw.Error, match=r"add the prefix '0\.'"):
-        tw.Model(path, weights=saved(layer.state_dict()))
+def test_the_prefix_of_a_wrapper_is_added():
+    layer, x = torch.nn.Linear(2, 2).requires_grad_(False), torch.randn(2)
+    path = export(torch.nn.Sequential(torch.nn.Sequential(torch.nn.Linear(2, 2))), x)
+    assert_close(tw.Model(path, weights=saved(layer.state_dict()))(x), layer(x))
+    with pytest.raises(tw.Error, match=r"missing: '0\.0\.bias'"):
+        tw.Model(path, weights=saved({"weight": layer.weight}))
+
+
+class Cached(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(2, 2)
+        self.cache = torch.nn.Buffer(torch.zeros(1, 4, 2), persistent=False)
+        self.length = torch.nn.Buffer(torch.tensor(0), persistent=False)
+        self.scale = torch.nn.Buffer(torch.tensor(3.0), persistent=False)
+
+    def forward(self, x, position):
+        self.length.copy_(position[0])
+        self.cache.index_copy_(1, position, self.layer(x))
+        return self.cache.sum(1) * self.scale.mul_(2) + self.length
+
+
+def test_a_cache_from_the_meta_device_starts_as_zeros():
+    module, x = Cached().requires_grad_(False), torch.randn(1, 1, 2)
+    with torch.device("meta"):
+        program = torch.export.export(Cached(), (x.to("meta"), torch.tensor([0])))
+
+    def load():
+        torch.export.save(program, file := io.BytesIO())
+        return tw.Model(file.getvalue(), weights=saved(module.state_dict()))
+
+    with pytest.raises(tw.Error, match=r"no values for 'scale', as .*program\.constants"):
+        load()
+    program.constants["scale"] = module.scale
+    model = load()
+    for position in torch.tensor([[2], [0]]):
+        assert_close(model(x, position), module(x, position))
 
 
 def test_a_program_from_the_meta_device_needs_weights(meta_program, tuned):

@@ -1,5 +1,7 @@
 #include "model/cpu/compiler.h"
 
+#include "model/cpu/packed.h"
+#include "model/graph/primitives/packed.h"
 #include "model/graph/primitives/sources.h"
 #include "model/graph/primitives/views.h"
 #include "model/plan/blame.h"
@@ -12,7 +14,7 @@ const Kernel &kernel_for(const PrimitiveKind &kind) {
   for (const auto family :
        {view_kernels, source_kernels, elementwise_kernels, product_kernels, reduction_kernels,
         indexing_kernels, attention_kernels, convolution_kernels, pooling_kernels,
-        recurrent_kernels, sorting_kernels, band_kernels}) {
+        recurrent_kernels, sorting_kernels, band_kernels, packed_kernels}) {
     for (const Kernel &kernel : family()) {
       if (kernel.kind == &kind) return kernel;
     }
@@ -27,6 +29,8 @@ bool may_repeat(Value value) {
   }
   return false;
 }
+
+int64_t elements_in(Value constant) { return *count_of(constant.shape()).constant(); }
 
 PlanStep plan_of(const Tensor &tensor) {
   return [tensor, view = tensor.view()](Step &step) { step.output_is(step.fixed(view)); };
@@ -72,7 +76,6 @@ class Compiler::Builder final : public Setup {
 
   Value value() const override { return schedule.entries[prepared_].value; }
   const Cpu &cpu() const override { return compiler_.cpu_; }
-  tw_dtype quantize() const override { return compiler_.quantize_; }
 
   bool is_constant(size_t index) const override {
     const Value input = value().input(index);
@@ -88,6 +91,14 @@ class Compiler::Builder final : public Setup {
     inputs_[index] = {};
     return shared_[value().node().kind][&value().input(index).node()];
   }
+
+  std::shared_ptr<const PackedMatrices> packed(Value weight) override {
+    std::shared_ptr<const PackedMatrices> &held = packed_[&weight.node()];
+    if (!held) held = std::make_shared<const PackedMatrices>(compiler_.pack(weight));
+    return held;
+  }
+
+  void replace(size_t index, Value other) override { inputs_[index] = other; }
 
   Schedule schedule;
 
@@ -139,6 +150,7 @@ class Compiler::Builder final : public Setup {
   std::unordered_map<const PrimitiveKind *,
                      std::unordered_map<const Node *, std::shared_ptr<const void>>>
       shared_;
+  std::unordered_map<const Node *, std::shared_ptr<const PackedMatrices>> packed_;
   size_t prepared_ = 0;        // the entries before this one have their kernels
   std::vector<Value> inputs_;  // those of the current entry that its kernel hasn't taken
 };
@@ -165,7 +177,7 @@ Schedule Compiler::compile(Graph &graph) {
 }
 
 Tensor Compiler::compute(Value value) {
-  spend(value);
+  spend(Checked(elements_in(value)) * info(value.dtype()).size);
   return evaluate(value);
 }
 
@@ -191,9 +203,19 @@ Tensor Compiler::evaluate(Value value) {
   return *collector.result;
 }
 
-void Compiler::spend(Value value) {
-  const Checked total =
-      Checked(*count_of(value.shape()).constant()) * info(value.dtype()).size + spent_;
+// The exact size is known only after packing, so a weight that can't fit is refused by its least.
+PackedMatrices Compiler::pack(Value weight) {
+  const Quantized codes = stored_codes(weight.input(0));
+  const int asked = weight.as<Packed>()->bits;
+  const int64_t bits = codes ? codes->coding().bits : asked ? asked : 8 * info(weight.dtype()).size;
+  check_size(Checked(elements_in(weight) / 8) * bits + spent_);
+  PackedMatrices packed = cpu::pack(weight, cpu_, [&](Value rows) { return evaluate(rows); });
+  for (const gemm::PackedWeight &matrix : packed.matrices) spend(matrix.byte_count());
+  return packed;
+}
+
+void Compiler::spend(Checked bytes) {
+  const Checked total = bytes + spent_;
   check_size(total);
   spent_ = total.value();
 }

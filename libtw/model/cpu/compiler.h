@@ -11,24 +11,24 @@ namespace tw::model::cpu {
 // stays.
 class Compiler {
  public:
-  Compiler(const Cpu &cpu, tw_dtype quantize, int64_t max_bytes)
-      : cpu_(cpu), quantize_(quantize), max_bytes_(max_bytes) {}
+  Compiler(const Cpu &cpu, int64_t max_bytes) : cpu_(cpu), max_bytes_(max_bytes) {}
 
   Schedule compile(Graph &graph);
 
   // Computes a constant, in C order, and counts it against the limit on memory.
   Tensor compute(Value value);
+  // Computes a constant that the model won't keep, in C order.
+  Tensor evaluate(Value value);
 
  private:
   class Builder;
 
   Tensor take(Value value);
-  Tensor evaluate(Value value);
-  void spend(Value value);
+  PackedMatrices pack(Value weight);
+  void spend(Checked bytes);
   void check_size(Checked bytes) const;
 
   const Cpu cpu_;
-  const tw_dtype quantize_;
   const int64_t max_bytes_;
   int64_t spent_ = 0;
 };

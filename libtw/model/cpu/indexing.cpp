@@ -1,7 +1,8 @@
 // The kernels of primitives/indexing.h.
 #include "model/graph/primitives/indexing.h"
 
-#include "model/cpu/kernel.h"
+#include "model/cpu/packed.h"
+#include "model/graph/primitives/packed.h"
 #include "model/graph/progression.h"
 #include "ops/indexing/cpu/aggregate.h"
 #include "ops/indexing/cpu/selection.h"
@@ -161,6 +162,8 @@ class Indices {
 };
 
 PlanStep prepare_gather(const Gather &op, Setup &setup) {
+  const Value table = setup.value().input(0);
+  if (table.as<Packed>() && table.ndim() == 2) return prepare_lookup(op.wraps, setup);
   return [indices = Indices(setup.value(), 1, op.wraps)](Step &step) {
     const View &x = step.input(0);
     const Dims order = indices.order(x);

@@ -8,13 +8,13 @@
 
 namespace tw::model::cpu {
 
+struct PackedMatrices;
+
 // One node, while its model is being loaded.
 class Setup {
  public:
   virtual Value value() const = 0;
   virtual const Cpu &cpu() const = 0;
-  // The dtype that the caller wants the weights of products quantized to, or 0.
-  virtual tw_dtype quantize() const = 0;
 
   // Whether take() can give the input. It is false for an absent input. A kernel must also work
   // when it is false for a weight.
@@ -25,6 +25,10 @@ class Setup {
   // Returns a place for what the kernel makes of a constant input. Nodes of one kind that have the
   // same input get the same place, which starts empty. The kernel's Step no longer has that input.
   virtual std::shared_ptr<const void> &share(size_t input) = 0;
+  // Returns the one copy of a Packed node's elements.
+  virtual std::shared_ptr<const PackedMatrices> packed(Value weight) = 0;
+  // Makes the kernel's Step have `other`, which may be absent, in the place of that input.
+  virtual void replace(size_t input, Value other) = 0;
 
  protected:
   ~Setup() = default;
@@ -57,6 +61,7 @@ std::span<const Kernel> band_kernels();
 std::span<const Kernel> convolution_kernels();
 std::span<const Kernel> elementwise_kernels();
 std::span<const Kernel> indexing_kernels();
+std::span<const Kernel> packed_kernels();
 std::span<const Kernel> pooling_kernels();
 std::span<const Kernel> product_kernels();
 std::span<const Kernel> recurrent_kernels();

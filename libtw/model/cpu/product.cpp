@@ -1,7 +1,9 @@
 // The kernel of primitives/products.h.
 #include "model/cpu/product.h"
 
-#include "model/graph/primitives/products.h"
+#include "model/cpu/packed.h"
+#include "model/graph/primitives/indexing.h"
+#include "model/graph/primitives/packed.h"
 #include "model/graph/primitives/views.h"
 #include "ops/gemm/cpu/gemm.h"
 
@@ -34,14 +36,7 @@ void plan_matmul(const MatMul &op, gemm::Weight b, Step &step) {
   const View *residual = input_with_contiguous_rows(step, kResidualInput);
   const View &c = step.output();
   if (c.count() == 0) return;
-  step.run(gemm::PreparedProduct({.a = &a,
-                                  .b = b,
-                                  .c = &c,
-                                  .bias = bias,
-                                  .residual = residual,
-                                  .activation = op.epilogue.activation,
-                                  .low = op.epilogue.low,
-                                  .high = op.epilogue.high}));
+  step.run(product_of(op, a, b, c, bias, residual));
 }
 
 bool is_worth_packing(Value b) {
@@ -51,19 +46,26 @@ bool is_worth_packing(Value b) {
 }
 
 PlanStep prepare_matmul(const MatMul &op, Setup &setup) {
-  if (setup.quantize() == TW_INT4) {
-    fail(TW_ERR_UNSUPPORTED, "a model can't be quantized to int4 on the CPU; use int8");
+  const Value rows = transposed_from(setup.value().input(1));
+  const bool picks_matrices =
+      rows.as<Gather>() && rows.input(0).as<Packed>() && rows.input(0).ndim() == 3;
+  if (picks_matrices || (rows.as<Packed>() && rows.ndim() > 2)) {
+    return prepare_stacked_product(op, rows, setup);
   }
-  return [&op, b = WeightInput(setup, 1, setup.quantize())](Step &step) {
-    plan_matmul(op, b.in(step), step);
-  };
+  return [&op, b = WeightInput(setup, 1)](Step &step) { plan_matmul(op, b.in(step), step); };
 }
 
 constexpr Kernel kKernels[] = {prepared<MatMul, prepare_matmul>()};
 
 }  // namespace
 
-WeightInput::WeightInput(Setup &setup, size_t index, tw_dtype quantize) : index_(index) {
+WeightInput::WeightInput(Setup &setup, size_t index) : index_(index) {
+  if (const Value rows = transposed_from(setup.value().input(index)); rows.as<Packed>()) {
+    const std::shared_ptr<const PackedMatrices> held = setup.packed(rows);
+    packed_ = {held, held->matrices.data()};
+    setup.replace(index, {});
+    return;
+  }
   if (!setup.is_constant(index) || !is_worth_packing(setup.value().input(index))) return;
   std::shared_ptr<const void> &shared = setup.share(index);
   if (!shared) {
@@ -72,11 +74,22 @@ WeightInput::WeightInput(Setup &setup, size_t index, tw_dtype quantize) : index_
     const int last = weight.ndim() - 1;
     std::swap(weight.shape[last - 1], weight.shape[last]);
     std::swap(weight.strides[last - 1], weight.strides[last]);
-    const bool quantizes = weight.ndim() == 2 && gemm::sums_in_float32(weight.dtype);
-    shared = std::make_shared<const gemm::PackedWeight>(weight, quantizes ? quantize : 0,
-                                                        *setup.cpu().set, setup.cpu().threads);
+    shared = std::make_shared<const gemm::PackedWeight>(weight, 0, *setup.cpu().set,
+                                                        setup.cpu().threads);
   }
   packed_ = std::static_pointer_cast<const gemm::PackedWeight>(shared);
+}
+
+gemm::PreparedProduct product_of(const MatMul &op, const View &a, gemm::Weight b, const View &c,
+                                 const View *bias, const View *residual) {
+  return gemm::PreparedProduct({.a = &a,
+                                .b = b,
+                                .c = &c,
+                                .bias = bias,
+                                .residual = residual,
+                                .activation = op.epilogue.activation,
+                                .low = op.epilogue.low,
+                                .high = op.epilogue.high});
 }
 
 const View *input_with_contiguous_rows(Step &step, size_t index) {

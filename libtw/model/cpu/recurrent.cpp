@@ -8,8 +8,8 @@ namespace tw::model::cpu {
 namespace {
 
 PlanStep prepare_recurrent(const Recurrent &op, Setup &setup) {
-  return [op, weight = WeightInput(setup, Recurrent::kWeight, 0),
-          projection = WeightInput(setup, Recurrent::kProjection, 0)](Step &step) {
+  return [op, weight = WeightInput(setup, Recurrent::kWeight),
+          projection = WeightInput(setup, Recurrent::kProjection)](Step &step) {
     const View *sums = input_with_contiguous_rows(step, Recurrent::kSums);
     const int64_t gates = sums->shape[2];
     const bool is_batch_first = sums->strides[0] < sums->strides[1];

@@ -102,7 +102,8 @@ void check_complete(const Program &program) {
   }
   if (!program.absent_weights.empty()) {
     fail(TW_ERR_ARGUMENT, program.label, ": it has no values for ", list_of(program.absent_weights),
-         ", as after an export on the meta device; pass a checkpoint that has them as its weights");
+         ", as after an export on the meta device; pass a checkpoint that has them as its weights, "
+         "or, for a buffer that isn't persistent, set program.constants[name] before saving");
   }
 }
 

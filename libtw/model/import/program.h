@@ -40,6 +40,7 @@ struct Program {
   // The weights that the graph reads and that have no values, as after an export on the meta
   // device. If there are any, the graph must not be run.
   std::vector<std::string> absent_weights;
+  std::vector<Value> parameters;  // the constants that are parameters, not buffers, in torch
   std::unique_ptr<Graph> graph;
 };
 

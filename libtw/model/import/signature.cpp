@@ -1,6 +1,8 @@
 #include "model/import/signature.h"
 
 #include "core/text.h"
+#include "model/graph/primitives/indexing.h"
+#include "model/graph/primitives/views.h"
 #include "model/import/guards.h"
 #include "model/import/importer.h"
 
@@ -33,6 +35,18 @@ std::string port_tree(const Binding &binding, size_t index) {
                 "}");
 }
 
+// Whether all that the program does to `state` is to store entries in it.
+bool is_cache(const Graph::Variable &state) {
+  Value x = state.update;
+  for (; x && x != state.value; x = x.input(0)) {
+    const auto *scatter = x.as<Scatter>();
+    if (!x.as<Permute>() && !x.as<Reshape>() && !x.as<Overwrite>() &&
+        !(scatter && !scatter->combine))
+      return false;
+  }
+  return static_cast<bool>(x);
+}
+
 class Builder {
  public:
   Builder(const Exported &exported, Program &program)
@@ -58,6 +72,7 @@ class Builder {
       add_output(name, value);
     }
     take_updates(changed);
+    check_zeroed_state();
   }
 
  private:
@@ -65,15 +80,21 @@ class Builder {
     check_apart(exported_.weights, changed);
     for (const Weight &weight : exported_.weights) {
       const tw_dtype dtype = dtype_of(weight.meta["dtype"]);
-      if (!weight.tensor && scope_.is_used(weight.input))
+      const bool is_state = changed.contains(weight.tied_to);
+      // No checkpoint has a cache, and a file from the meta device doesn't either.
+      const bool may_be_cache = !weight.tensor && is_state && !weight.is_in_state_dict;
+      if (!weight.tensor && !may_be_cache && scope_.is_used(weight.input))
         program_.absent_weights.emplace_back(weight.name);
       if (weight.tied_to < weights_.size()) {
         weights_.push_back(weights_[weight.tied_to]);
-      } else if (!weight.tensor) {
+      } else if (!weight.tensor && !may_be_cache) {
         weights_.emplace_back(graph_.add(StandIn{dtype, symbols_.shape(weight.meta)}), weight.meta);
       } else {
-        Value value = cast(constant(graph_, *weight.tensor), dtype);
-        if (changed.contains(weights_.size())) {
+        Value value = may_be_cache ? full(graph_, symbols_.shape(weight.meta), int64_t{0}, dtype)
+                                   : constant(graph_, *weight.tensor);
+        if (weight.is_parameter) program_.parameters.push_back(value);
+        value = cast(value, dtype);
+        if (is_state) {
           state_.push_back(weights_.size());
           value = add_state(graph_, std::string(weight.name), value);
         }
@@ -234,6 +255,18 @@ class Builder {
     for (size_t i = 0; i < state_.size(); ++i) update(graph_.state[i], weights_[state_[i]]);
     for (size_t i = 0; i < weights_.size(); ++i) {
       if (weights_[i].was_written()) changed.insert(exported_.weights[i].tied_to);
+    }
+  }
+
+  // State that has no values starts as zeros. That is a guess unless the program never reads those,
+  // or the state is a cache.
+  void check_zeroed_state() {
+    bool has_counted_uses = false;
+    for (size_t i = 0; i < state_.size(); ++i) {
+      const Weight &weight = exported_.weights[state_[i]];
+      if (weight.tensor || is_cache(graph_.state[i])) continue;
+      if (!std::exchange(has_counted_uses, true)) graph_.sort();
+      if (graph_.state[i].value.uses() > 0) program_.absent_weights.emplace_back(weight.name);
     }
   }
 

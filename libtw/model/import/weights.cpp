@@ -13,7 +13,9 @@
 namespace tw::model {
 namespace {
 
-constexpr size_t kMaxListed = 3;
+constexpr size_t kMaxListed = 3, kMaxWrappers = 8;
+// Tied weights are compared in pieces, since they are often a model's largest.
+constexpr int64_t kElementsPerComparison = 1 << 18;
 constexpr int64_t kMaxPairsCompared = 1 << 20;
 
 using Index = std::map<std::string_view, size_t>;
@@ -46,8 +48,9 @@ std::vector<Weight> list_weights(Json signature, const Scope &scope) {
     weight.name = spec[concat(kind, "_name")].text();
     weight.input = spec["arg"]["name"].text();
     weight.meta = scope.declaration(weight.input);
+    weight.is_parameter = kind == "parameter";
     weight.is_in_state_dict =
-        kind == "buffer" ? spec["persistent"].integer() != 0 : kind == "parameter";
+        kind == "buffer" ? spec["persistent"].integer() != 0 : weight.is_parameter;
     weight.tied_to = weights.size() - 1;
   }
   return weights;
@@ -107,24 +110,47 @@ void tie_by_use(std::vector<Weight> &weights, const Scope &scope) {
 
 bool have_equal_elements(const Tensor &a, const Tensor &b) {
   if (Constant{a} == Constant{b}) return true;
-  const Tensor x = a.converted(a.layout().dtype), y = b.converted(a.layout().dtype);
-  return x.layout().count() == 0 || std::memcmp(x.data(), y.data(), x.layout().byte_count()) == 0;
+  const auto are_equal = [dtype = a.layout().dtype](const Tensor &p, const Tensor &q) {
+    const Tensor x = p.converted(dtype), y = q.converted(dtype);
+    return std::memcmp(x.data(), y.data(), x.layout().byte_count()) == 0;
+  };
+  const View &layout = a.layout();
+  if (layout.count() <= kElementsPerComparison) return layout.count() == 0 || are_equal(a, b);
+  const int64_t rows = layout.shape[0],
+                step = ceil_div(kElementsPerComparison, layout.count() / rows);
+  for (int64_t row = 0; row < rows; row += step) {
+    if (!are_equal(a.slice(0, row, row + step, 1), b.slice(0, row, row + step, 1))) return false;
+  }
+  return true;
 }
 
-// Suggests what to do if the names differ by a prefix, as they do when a model has a wrapper.
+// A module that is exported inside a wrapper, as transformers' decoders are, has a prefix before
+// the names that its checkpoints have. Returns the prefix that makes the most names match.
+std::string_view wrapper_prefix(std::span<const Weight> weights, const Index &given) {
+  const auto first = std::ranges::find_if(weights, &Weight::is_in_state_dict);
+  if (first == weights.end()) return "";
+  std::string_view best;
+  int64_t most = 0;
+  for (size_t depth = 0, size = 0; depth <= kMaxWrappers; ++depth) {
+    const std::string_view prefix = first->name.substr(0, size);
+    const int64_t matches = std::ranges::count_if(weights, [&](const Weight &weight) {
+      return weight.name.starts_with(prefix) && given.contains(weight.name.substr(size));
+    });
+    if (matches > most) std::tie(best, most) = std::pair(prefix, matches);
+    if ((size = first->name.find('.', size)) == std::string_view::npos) break;
+    ++size;
+  }
+  return best;
+}
+
+// Suggests what to do if the checkpoint's names have a prefix, as those of a training state do.
 std::string hint_at_prefix(std::span<const std::string> missing,
                            std::span<const std::string> left_over) {
-  const auto prefix_of = [](std::string_view whole, std::string_view end) {
-    return whole.ends_with(concat(".", end)) ? whole.substr(0, whole.size() - end.size()) : "";
-  };
   if (missing.empty()) return "";
   for (const std::string &given : left_over) {
-    if (const std::string_view prefix = prefix_of(missing[0], given); !prefix.empty()) {
-      return concat("; add the prefix ", quote(prefix), " to the weights' names");
-    }
-    if (const std::string_view prefix = prefix_of(given, missing[0]); !prefix.empty()) {
-      return concat("; remove the prefix ", quote(prefix), " from the weights' names");
-    }
+    if (!given.ends_with(concat(".", missing[0]))) continue;
+    const std::string prefix = given.substr(0, given.size() - missing[0].size());
+    return concat("; remove the prefix ", quote(prefix), " from the weights' names");
   }
   return "";
 }
@@ -147,8 +173,10 @@ void take_replacements(std::vector<Weight> &weights, const Checkpoint &replaceme
   Index unclaimed = renamed ? index_of(*renamed) : index_of(replacements);
   std::vector<std::string> missing, left_over, misfits;
   std::map<size_t, const Weight *> givers;  // by the first of the weights that are tied together
+  const std::string_view prefix = wrapper_prefix(weights, unclaimed);
   for (Weight &weight : weights) {
-    const auto entry = unclaimed.extract(weight.name);
+    const auto entry =
+        unclaimed.extract(weight.name.substr(weight.name.starts_with(prefix) ? prefix.size() : 0));
     if (!entry) continue;
     weight.tensor =
         renamed ? (*renamed)[entry.mapped()].second : replacements.tensor(entry.mapped());

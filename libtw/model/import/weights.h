@@ -12,7 +12,7 @@ struct Weight {
   std::string_view name;   // as in the state dict
   std::string_view input;  // of the exported graph
   Json meta;
-  bool is_in_state_dict;
+  bool is_parameter, is_in_state_dict;
   // The index of the first weight that is the same tensor in torch, which may be this one.
   size_t tied_to;
   // Absent if neither the program nor the replacements have its elements. It may be of another

@@ -2,6 +2,7 @@
 // each entry of an embedding bag, is never stored.
 #include "model/graph/primitives/elementwise.h"
 #include "model/graph/primitives/indexing.h"
+#include "model/graph/primitives/packed.h"
 #include "model/graph/primitives/views.h"
 #include "model/graph/progression.h"
 #include "model/passes/passes.h"
@@ -36,6 +37,7 @@ Value as_aggregate(Value value, Value gathered, Value weights) {
   const auto *read = gathered.as<Gather>();
   if (!read || gathered.uses() > 1 || gathered.shape() != value.input(1).shape()) return {};
   const Value x = value.input(0), table = gathered.input(0);
+  if (table.as<Packed>()) return {};  // an Aggregate would need a copy of the table in float32
   const Value sources = whole_rows(gathered, 1), targets = whole_rows(value, 2);
   if (!sources || !targets || sources.shape() != targets.shape() || x.ndim() != table.ndim() ||
       !std::equal(x.shape().begin() + 1, x.shape().end(), table.shape().begin() + 1)) {

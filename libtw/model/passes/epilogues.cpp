@@ -1,9 +1,12 @@
 // Moves the elementwise operations that follow a MatMul or a Convolution into that node.
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 #include "model/graph/primitives/convolution.h"
 #include "model/graph/primitives/elementwise.h"
+#include "model/graph/primitives/packed.h"
+#include "model/graph/primitives/reduction.h"
 #include "model/graph/primitives/views.h"
 #include "model/passes/matching.h"
 #include "model/passes/passes.h"
@@ -15,6 +18,37 @@ namespace {
 
 constexpr size_t kMostViews = 4;
 constexpr double kLargestMergedAddend = 1024;
+
+// Factors this near to 1 leave any weight from 1e-34 to 1e35 a normal float32, so they are folded
+// without a second read of the weights.
+constexpr double kLargestMildFactor = 1024;
+
+bool is_packed_layer(Value y) { return y.as<MatMul>() && transposed_from(y.input(1)).as<Packed>(); }
+
+// Returns the largest magnitude in a constant, or NaN if it has a NaN or can't be computed.
+double largest_in(Value x, const Evaluate &evaluate) try {
+  if (count_of(x.shape()) == 0) return NAN;
+  if (const std::optional<double> number = number_of(x)) return std::fabs(*number);
+  const Value largest = cast(reduce(Combine::Maximum, flatten(abs(x)), {0}), TW_FLOAT64);
+  return *reinterpret_cast<const double *>(evaluate(largest).data());
+} catch (const Error &error) {
+  // A bad index or a division by zero may lie in a branch that no run takes.
+  if (error.status() != TW_ERR_INDEX && error.status() != TW_ERR_ARGUMENT) throw;
+  return NAN;
+}
+
+// Whether the weights may take the factors that the program applies to the sums. An infinite factor
+// would turn a sum of infinities of both signs into NaN, and an extreme one could overflow the
+// weights or flush them to zero. Only the largest factor counts, since trained batch norms have
+// dead channels, whose results are negligible beside the others.
+bool can_fold(Value factors, Value weight, const Evaluate &evaluate) {
+  const double factor = largest_in(factors, evaluate);
+  if (factor == 0) return true;
+  if (!is_moderate(factor)) return false;
+  const bool is_mild = factor <= kLargestMildFactor && factor >= 1 / kLargestMildFactor;
+  return (is_mild && !stored_rows(weight).empty()) ||
+         is_moderate(factor * largest_in(weight, evaluate));
+}
 
 Shape part_of(const Shape &shape, int begin, int end) {
   return {shape.begin() + begin, shape.begin() + end};
@@ -47,16 +81,17 @@ class Fusion {
   }
 
   // Multiplies or divides by a constant for each column, by changing the weights. 16-bit weights
-  // would lose precision.
-  bool scale(Function function, Value factor) {
+  // would lose precision, and so would codes.
+  bool scale(Function function, Value factor, const Evaluate &evaluate) {
     Value &weight = inputs_[1], &bias = inputs_[kBiasInput];
     if (!is_linear() || inputs_[kResidualInput] || !factor.node().is_constant ||
         !weight.node().is_constant || weight.as<Expand>() || weight.dtype() != product_.dtype()) {
       return false;
     }
-    if (!is_moderate(number_of(factor).value_or(1))) return false;
+    if (is_packed_layer(product_)) return false;
     const Value factors = for_each_column(factor);
-    if (!factors) return false;
+    if (!factors || !can_fold(function == Function::Divide ? 1 / factor : factor, weight, evaluate))
+      return false;
     if (const auto *op = product_.as<Convolution>()) {
       weight = apply(function, {weight, along_outputs(*op, weight, factors)});
     } else if (weight.as<Permute>() && weight.ndim() == 2) {  // this order saves a transposed copy
@@ -196,7 +231,8 @@ class Fusion {
 };
 
 // Tries to fold in `function`, whose other operand, if it has one, is `other`.
-bool absorb(Fusion &fusion, Function function, Value other, bool product_is_first) {
+bool absorb(Fusion &fusion, Function function, Value other, bool product_is_first,
+            const Evaluate &evaluate) {
   switch (function) {
     case Function::Gelu: return fusion.activate(TW_GELU);
     case Function::GeluTanh: return fusion.activate(TW_GELU_TANH);
@@ -209,27 +245,48 @@ bool absorb(Fusion &fusion, Function function, Value other, bool product_is_firs
     case Function::Add: return fusion.add_bias(other) || fusion.add_residual(other);
     case Function::Subtract:
       return product_is_first && other.node().is_constant && fusion.add_bias(-other);
-    case Function::Multiply: return fusion.scale(function, other);
-    case Function::Divide: return product_is_first && fusion.scale(function, other);
+    case Function::Multiply: return fusion.scale(function, other, evaluate);
+    case Function::Divide: return product_is_first && fusion.scale(function, other, evaluate);
     default: return false;
   }
 }
 
-Value fuse(Value y) {
+Value fuse(Value y, const Evaluate &evaluate) {
   const auto *op = y.as<Elementwise>();
   for (size_t side = 0; op && side < 2; ++side) {
     const Value x = y.input(side);
     if (!x || x.shape() != y.shape()) continue;
     std::optional<Fusion> fusion = Fusion::behind(x);
-    if (fusion && absorb(*fusion, op->function, y.input(1 - side), side == 0)) {
+    if (fusion && absorb(*fusion, op->function, y.input(1 - side), side == 0, evaluate)) {
       return fusion->result();
     }
   }
   return {};
 }
 
+Value without_reshape(Value x) { return x.as<Reshape>() ? x.input(0) : x; }
+
+// Finds each f(x @ a) in f(x @ a) * (x @ b), for packed weights. With no epilogue, the two products
+// can be merged, and f can be fused with the multiplication.
+std::unordered_set<const Node *> find_gates(Graph &graph) {
+  std::unordered_set<const Node *> gates;
+  for (const Value y : graph.sort()) {
+    for (size_t side = 0; side < 2 && applies(Function::Multiply, y); ++side) {
+      const Value gate = y.input(side);
+      if (!gate.as<Elementwise>() || gate.input(1)) continue;
+      const Value a = without_reshape(gate.input(0)), b = without_reshape(y.input(1 - side));
+      if (is_packed_layer(a) && is_packed_layer(b) && a.input(0) == b.input(0))
+        gates.insert(&gate.node());
+    }
+  }
+  return gates;
+}
+
 }  // namespace
 
-void fuse_epilogues(Graph &graph) { rewrite(graph, fuse); }
+void fuse_epilogues(Graph &graph, const Evaluate &evaluate) {
+  const std::unordered_set<const Node *> gates = find_gates(graph);
+  rewrite(graph, [&](Value y) { return gates.contains(&y.node()) ? Value() : fuse(y, evaluate); });
+}
 
 }  // namespace tw::model

@@ -2,7 +2,7 @@
 
 namespace tw::model {
 
-void optimize(Graph &graph) {
+void optimize(Graph &graph, const Evaluate &evaluate) {
   // Simplification comes first, so that the patterns have fewer spellings to match.
   simplify(graph);
   simplify_indexing(graph);
@@ -19,7 +19,7 @@ void optimize(Graph &graph) {
   // Products and convolutions take in what surrounds them.
   fuse_aggregation(graph);
   fold_padding(graph);
-  fuse_epilogues(graph);
+  fuse_epilogues(graph, evaluate);
   pick_rows_early(graph);
   merge_products(graph);
 

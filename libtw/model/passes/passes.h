@@ -1,11 +1,21 @@
 // The rewrites that make a graph faster. A graph runs without them too.
 #pragma once
 
+#include <functional>
+
 #include "model/graph/graph.h"
+#include "tensor/tensor.h"
 
 namespace tw::model {
 
-void optimize(Graph &graph);
+// Computes a constant, in C order.
+using Evaluate = std::function<Tensor(Value constant)>;
+
+void optimize(Graph &graph, const Evaluate &evaluate);
+
+// Marks the weights that are to be Packed. `quantize` is a dtype for the layers' weights that are
+// computed from `parameters`, or 0.
+void pack_weights(Graph &graph, std::span<const Value> parameters, tw_dtype quantize);
 
 // Each pass is described in its own file.
 void absorb_attention_operands(Graph &graph);
@@ -13,7 +23,7 @@ void compute_squares_in_bands(Graph &graph);
 void fuse_aggregation(Graph &graph);
 void fuse_elementwise(Graph &graph);
 void fold_padding(Graph &graph);
-void fuse_epilogues(Graph &graph);
+void fuse_epilogues(Graph &graph, const Evaluate &evaluate);
 void merge_products(Graph &graph);
 void pick_rows_early(Graph &graph);
 void recognize_activations(Graph &graph);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/convert.h"
 #include "backend/cpu/copy.h"
 #include "backend/cpu/thread_pool.h"
 #include "ops/gemm/cpu/gemm.h"
@@ -37,6 +38,27 @@ View matrix_of(const View &stack, int64_t index) {
   return matrix;
 }
 
+// Undoes the packing of one column of the matrix `b`, whose elements are T, and widens it.
+template <class T>
+void unpack_column(const Kernel &kernel, const View &b, int64_t column, float *into) {
+  constexpr int64_t kPiece = 256;
+  const int64_t k = b.shape[0], group = kernel.b_group,
+                first = column - column % kernel.panel_columns;
+  const int64_t width = std::min(kernel.panel_columns, round_up(b.shape[1] - first, kernel.lanes));
+  const T *unit = reinterpret_cast<const T *>(b.data + packed_bytes(kernel, sizeof(T), k, first)) +
+                  (column - first) * group;
+  const Converter widen(b.dtype, TW_FLOAT32);
+  T piece[kPiece];
+  for (int64_t done = 0; done < k; done += kPiece) {
+    const int64_t count = std::min(kPiece, k - done);
+    for (int64_t i = 0; i < count; i += group, unit += width * group) {
+      for (int64_t j = 0; j < group; ++j) piece[i + j] = unit[j];
+    }
+    widen(reinterpret_cast<const std::byte *>(piece), reinterpret_cast<std::byte *>(into + done),
+          count);
+  }
+}
+
 }  // namespace
 
 PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const InstructionSet &set,
@@ -49,6 +71,7 @@ PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const Instruct
   const int64_t n = weight.shape[last - 1], k = weight.shape[last];
   const tw_dtype dtype = weight.dtype, sums = sum_dtype(weight.dtype);
   const Kernel &kernel = find_kernels(set, dtype, sums).panels;
+  kernel_ = &kernel;
 
   Dims padded = weight.shape;
   padded[last - 1] = round_up(k, kernel.b_group);
@@ -90,7 +113,10 @@ int64_t PackedWeight::byte_count() const {
 }
 
 void PackedWeight::read_rows(const int64_t *indices, int64_t count, float *into) const {
-  for (int64_t i = 0; i < count; ++i) quantized_->read_row(indices[i], into + i * view_.shape[0]);
+  const auto unpack = view_.dtype == TW_FLOAT32 ? unpack_column<float> : unpack_column<uint16_t>;
+  for (int64_t i = 0; i < count; ++i, into += view_.shape[0]) {
+    quantized_ ? quantized_->read_row(indices[i], into) : unpack(*kernel_, view_, indices[i], into);
+  }
 }
 
 }  // namespace tw::gemm

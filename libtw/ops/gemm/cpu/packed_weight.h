@@ -21,7 +21,7 @@ class PackedWeight {
 
   int64_t byte_count() const;
 
-  // Writes the values of `count` rows of a quantized weight, in C order
+  // Writes the values of `count` rows of one matrix of codes, float32 or 16 bits, in C order
   // and on the calling thread. The caller has checked the indices. It allocates nothing.
   void read_rows(const int64_t *indices, int64_t count, float *into) const;
 
@@ -33,6 +33,7 @@ class PackedWeight {
  private:
   View view_;
   Bytes panels_;
+  const Kernel *kernel_ = nullptr;  // whose layout the panels have
   std::shared_ptr<const quantized::Weight> quantized_;
 };
 
