@@ -23,7 +23,7 @@ PYTEST = $(RUN) OMP_NUM_THREADS=1 TORCHINDUCTOR_COMPILE_THREADS=1 $(TEST_PYTHON)
   -n $(CORES) --dist worksteal
 TEST_PYTHON := python
 MESON_TEST := $(RUN) meson test --print-errorlogs
-C_FILES := $(shell find include libtw python bindings tests examples benchmarks -name '*.[ch]' -o -name '*.cpp')
+C_FILES := $(shell find include libtw python bindings tests examples benchmarks -type f -name '*.[ch]' -o -name '*.cpp')
 GO_MODULES := $(dir $(shell find bindings tests examples -name go.mod))
 
 INSTRUMENTED := -Dbuildtype=custom -Doptimization=1 -Ddebug=false -Db_lundef=false -Dwerror=true
@@ -160,6 +160,29 @@ build/torchvision/.libtw: libtw
 	$(RUN) pip --python build/torchvision install --quiet --group torchvision .
 	@touch $@
 
+# The files of a release, for x86-64 and aarch64. docs/install.md lists them.
+.PHONY: dist test-dist test-free-threaded
+RELEASE_PYTHON := build/release/compilers/bin/python
+dist:
+	@scripts/require release
+	$(RELEASE_PYTHON) -m pip install --quiet --no-compile --root-user-action=ignore --group release
+	$(RUN) PYTHONPATH=scripts $(RELEASE_PYTHON) -m release
+
+test-dist: dist test-tools
+	$(PYTEST) -m long tests/project/test_release.py
+
+# The tests that need no torch, on a package that is built from the sdist, with the GIL off. The build's
+# folder is as deep as build/wheel, so that ccache has all of libtw's objects.
+FREE_THREADED := build/free-threaded/bin/python
+test-free-threaded: TEST_PYTHON := $(FREE_THREADED)
+test-free-threaded: libtw
+	@scripts/require free-threaded
+	$(RUN) PYTHONPATH=scripts python -c 'import build_backend; \
+	  build_backend.build_sdist("build/free-threaded", {"build-dir": "build/free-threaded/sdist"})'
+	$(FREE_THREADED) -m pip install --quiet --root-user-action=ignore --group test-without-torch \
+	  -Cbuild-dir=build/wheel build/free-threaded/libtw-$$(tw --version | cut -d' ' -f2).tar.gz
+	$(PYTEST) -p support.without_torch -m 'not (builds or long)'
+
 # Tests and the benchmark on a real GPU, with the packages that $(PYTHON) has and no network.
 gpu-check:
 	@scripts/gpu-check
@@ -170,7 +193,7 @@ gpu-wheels:
 	$(PYTHON) -m pip download --quiet --only-binary=:all: --python-version $(GPU_PYTHON) -d build/gpu-wheels cffi
 
 clean:
-	rm -rf .venv build
+	rm -rf .venv build dist
 
 test-tools: libtw .venv/.test-group
 	@scripts/require test
@@ -194,7 +217,7 @@ libtw: build/wheel/.installed
 	@touch $@
 
 # These are the sources of what pip installs and scripts/link-package leaves alone.
-build/wheel/.installed: .venv/.build-group meson.build python/meson.build libtw/tw.pc.in include/tw.h $(wildcard python/native/*)
+build/wheel/.installed: .venv/.build-group meson.build python/meson.build include/tw.h $(wildcard libtw/install/* python/native/*)
 	@echo "Building libtw, which takes about seven minutes on two cores the first time."
 	$(PIP) --no-build-isolation -Cbuild-dir=build/wheel -Csetup-args=-Dtests=true .
 	@touch $@

@@ -2,7 +2,10 @@ project(
   'libtw',
   'c',
   'cpp',
-  version: '0.1.0',
+  version: run_command(
+    'sed', '-n', 's/^#define TW_VERSION_STRING "\\(.*\\)"$/\\1/p', files('include/tw.h'),
+    check: true,
+  ).stdout().strip(),
   meson_version: '>=1.3',
   default_options: [
     'buildtype=release',

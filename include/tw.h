@@ -39,7 +39,10 @@ extern "C" {
 /* The TW_ABI_VERSION that the library was built with. Thread-safe. */
 TW_API uint32_t tw_abi_version(void);
 
-/* The release, such as "0.1.0". The string is static. Thread-safe. */
+/* The release that this header belongs to. The build takes its version from this line. */
+#define TW_VERSION_STRING "0.2.0"
+
+/* The TW_VERSION_STRING that the library was built with. The string is static. Thread-safe. */
 TW_API const char *tw_version(void);
 
 /* ---- Errors and strings --------------------------------------------------------------------- */

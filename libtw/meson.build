@@ -445,7 +445,7 @@ tw_static = static_library(
   tw_sources,
   objects: kernel_objects + base_kernel_objects,
   cpp_pch: standard_headers,
-  cpp_args: tw_args + pch_args + memset_args + ['-DTW_VERSION="@0@"'.format(meson.project_version())],
+  cpp_args: tw_args + pch_args + memset_args,
   include_directories: [public_headers, private_headers],
   dependencies: tw_dependencies,
   gnu_symbol_visibility: 'inlineshidden',
@@ -469,21 +469,4 @@ tw_shared = shared_library(
   install_dir: lib_dir,
 )
 
-# These name the files, since a wheel can't hold the libtw.so link.
-foreach name, libs : {
-  'tw': '-L${libdir} -Wl,-rpath,${libdir} -l:libtw.so.0',
-  'tw-static': '-L${libdir} -l:libtw.a -lstdc++ -lz -lm -ldl -pthread',
-}
-  configure_file(
-    input: 'tw.pc.in',
-    output: name + '.pc',
-    configuration: {
-      'NAME': name,
-      'VERSION': meson.project_version(),
-      'LIB_TO_INCLUDE': lib_to_include,
-      'LIBS': libs,
-    },
-    install_dir: lib_dir / 'pkgconfig',
-    install_tag: 'runtime',
-  )
-endforeach
+subdir('install')

@@ -1,20 +1,14 @@
 // Package tw runs exported PyTorch models, opens PyTorch checkpoints without executing anything in
-// them, and multiplies with their weights. It is a thin wrapper of the C library libtw, which it finds
-// through pkg-config. The build tag tw_static links libtw.a, so that the program runs where libtw is
-// not installed.
+// them, and multiplies with their weights. It is a thin wrapper of the C library libtw, and needs cgo.
+// The module of a release holds that library. A checkout finds it through pkg-config instead, and there
+// the build tag tw_static links libtw.a, so that the program runs where libtw is not installed.
 //
 // A Model, a Checkpoint, a Tensor and a Linear hold C memory, and have a Close method, which may be
 // called twice. Goroutines may share them, but only a Model may be closed while another goroutine is
 // using it. A ParamsProvider holds only Go memory.
 package tw
 
-/*
-#cgo !tw_static pkg-config: tw
-#cgo tw_static pkg-config: tw-static
-// The build cache ignores pkg-config lines, so this macro tells the two builds apart.
-#cgo tw_static CFLAGS: -DTW_GO_STATIC
-#include <tw.h>
-*/
+// #include <tw.h>
 import "C"
 
 import (
@@ -31,7 +25,7 @@ func init() {
 	}
 }
 
-// Version returns libtw's release, such as "0.1.0".
+// Version returns libtw's release, such as "0.2.0".
 func Version() string { return C.GoString(C.tw_version()) }
 
 // SetNumThreads sets how many threads share a large product or copy. Zero restores the default:

@@ -15,7 +15,7 @@ const DTypeInfo *find_dtype(tw_dtype dtype) {
 
 uint32_t tw_abi_version(void) { return TW_ABI_VERSION; }
 
-const char *tw_version(void) { return TW_VERSION; }
+const char *tw_version(void) { return TW_VERSION_STRING; }
 
 tw_str tw_cstr(const char *text) { return {text, text ? std::strlen(text) : 0}; }
 

@@ -52,7 +52,7 @@ static Operand *add_operand(Frame *frame, const tw_view **view) {
 }
 
 /* Copies a list of Python's own integers into a vector. */
-static Reading read_indices(PyObject *list, Operand *out) {
+static Reading copy_indices(PyObject *list, Operand *out) {
   const Py_ssize_t count = out->shape[0] = PyList_Size(list);
   if (!(out->keeper = PyBytes_FromStringAndSize(NULL, count * sizeof(int64_t)))) return kFailed;
   int64_t *indices = (int64_t *)PyBytes_AsString(out->keeper);
@@ -64,6 +64,14 @@ static Reading read_indices(PyObject *list, Operand *out) {
     indices[i] = PyLong_AsLongLongAndOverflow(index, &overflow);
   }
   return overflow ? kNotPlain : kPlain;
+}
+
+static Reading read_indices(PyObject *list, Operand *out) {
+  Reading reading;
+  Py_BEGIN_CRITICAL_SECTION(list);
+  reading = copy_indices(list, out);
+  Py_END_CRITICAL_SECTION();
+  return reading;
 }
 
 static Reading read_array(Frame *frame, PyObject *object, const tw_view **out) {

@@ -4,27 +4,33 @@
 /* CuPy exports a negative stride as a positive one that is at least this large. */
 static const int64_t kWrappedStride = INT64_C(1) << 59;
 
-static struct {
+typedef struct {
   PyObject *array, *empty, *current_device, *current_stream;
   PyObject *export_name, *handle_name, *no_arguments, *without_ordering;
-} cupy;
+} Cupy;
 
-PyObject *use_cupy(PyObject *Py_UNUSED(module), PyObject *args) {
-  if (!cupy.without_ordering && !((cupy.export_name = PyUnicode_InternFromString("__dlpack__")) &&
-                                  (cupy.handle_name = PyUnicode_InternFromString("ptr")) &&
-                                  (cupy.no_arguments = PyTuple_New(0)) &&
-                                  (cupy.without_ordering = Py_BuildValue("{si}", "stream", -1)))) {
-    return NULL;
-  }
-  if (!PyArg_ParseTuple(args, "OOOO", &cupy.array, &cupy.empty, &cupy.current_device,
-                        &cupy.current_stream)) {
+static Cupy cupy;
+static int has_cupy;
+
+PyObject *use_cupy(PyObject *module, PyObject *args) {
+  Cupy found;
+  if (!PyArg_ParseTuple(args, "OOOO", &found.array, &found.empty, &found.current_device,
+                        &found.current_stream) ||
+      !(found.export_name = PyUnicode_InternFromString("__dlpack__")) ||
+      !(found.handle_name = PyUnicode_InternFromString("ptr")) ||
+      !(found.no_arguments = PyTuple_New(0)) ||
+      !(found.without_ordering = Py_BuildValue("{si}", "stream", -1))) {
     return NULL;
   }
   Py_INCREF(args); /* keeps every argument alive for the rest of the process */
+  Py_BEGIN_CRITICAL_SECTION(module);
+  if (cupy.array != found.array) cupy = found;
+  PUBLISH(has_cupy, 1);
+  Py_END_CRITICAL_SECTION();
   Py_RETURN_NONE;
 }
 
-int is_cupy_type(PyObject *type) { return type == cupy.array; }
+int is_cupy_type(PyObject *type) { return PUBLISHED(has_cupy) && type == cupy.array; }
 
 Reading read_cupy(PyObject *array, Operand *out) {
   PyObject *export = PyObject_GetAttr(array, cupy.export_name);

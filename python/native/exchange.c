@@ -115,13 +115,16 @@ static int is_unused(PyObject *capsule) {
 PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *args) {
   PyObject *type, *capsule;
   if (!PyArg_ParseTuple(args, "OO", &type, &capsule)) return NULL;
-  if (!is_unused(capsule)) {
-    return raise_error(&(tw_error){TW_ERR_ARGUMENT, 0, "expected an unused DLPack capsule"});
-  }
-  tw_tensor *tensor;
+  tw_tensor *tensor = NULL;
   tw_error err;
-  return consume(capsule, &tensor, &err) == TW_OK ? new_loaded_handle(type, tensor)
-                                                  : raise_error(&err);
+  Py_BEGIN_CRITICAL_SECTION(capsule);
+  if (is_unused(capsule)) {
+    consume(capsule, &tensor, &err);
+  } else {
+    err = (tw_error){TW_ERR_ARGUMENT, 0, "expected an unused DLPack capsule"};
+  }
+  Py_END_CRITICAL_SECTION();
+  return tensor ? new_loaded_handle(type, tensor) : raise_error(&err);
 }
 
 /* A capsule that nobody consumed still owns its tensor. It may die while an exception is in flight.

@@ -23,8 +23,9 @@ PyObject *raise_error(const tw_error *err) {
 
 int issue_gpu_warnings(void) {
   static size_t issued;
-  for (const char *text; (text = tw_cuda_warning(issued));) {
-    ++issued;
+  size_t next;
+  for (const char *text; (text = tw_cuda_warning(next = PUBLISHED(issued)));) {
+    if (!__sync_bool_compare_and_swap(&issued, next, next + 1)) continue;
     PyObject *module = PyImport_ImportModule("tw._errors");
     PyObject *result = module ? PyObject_CallMethod(module, "warn", "s", text) : NULL;
     Py_XDECREF(module);
@@ -64,9 +65,10 @@ int is_handle(PyObject *object) { return PyObject_TypeCheck(object, (PyTypeObjec
 
 int read_handle(PyObject *object, tw_view *out) {
   Handle *handle = (Handle *)object;
-  if (handle->data) {
+  void *const data = PUBLISHED(handle->data);
+  if (data) {
     *out = tw_tensor_describe(handle->tensor);
-    out->data = handle->data;
+    out->data = data;
     return 0;
   }
   tw_error err;
@@ -77,7 +79,7 @@ int read_handle(PyObject *object, tw_view *out) {
     raise_error(&err);
     return -1;
   }
-  handle->data = out->data;
+  PUBLISH(handle->data, out->data);
   return 0;
 }
 
@@ -282,6 +284,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tw._glue", .m
 PyMODINIT_FUNC PyInit__glue(void) {
   PyObject *module = PyModule_Create(&definition);
   if (!module) return NULL;
+#ifdef Py_GIL_DISABLED
+  PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
   handle_type = PyType_FromSpec(&handle_spec);
   if (!handle_type || PyModule_AddObjectRef(module, "Handle", handle_type) < 0) Py_CLEAR(module);
   return module;

@@ -8,6 +8,18 @@
 
 #include "tw.h"
 
+/* Free-threaded Python runs these files on many threads at once. A critical section then guards an
+ * object as the GIL would. A static variable is written once, and then published by an atomic
+ * store, so that its readers take no lock. */
+#ifndef Py_BEGIN_CRITICAL_SECTION
+#define Py_BEGIN_CRITICAL_SECTION(object) \
+  {                                       \
+    (void)(object);
+#define Py_END_CRITICAL_SECTION() }
+#endif
+#define PUBLISH(variable, value) __atomic_store_n(&(variable), value, __ATOMIC_RELEASE)
+#define PUBLISHED(variable) __atomic_load_n(&(variable), __ATOMIC_ACQUIRE)
+
 /* A new instance of `type`, a subclass of Handle. It takes over `tensor`, even on failure. */
 PyObject *new_handle(PyObject *type, tw_tensor *tensor);
 

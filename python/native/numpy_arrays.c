@@ -13,17 +13,28 @@ static struct {
   tw_dtype dtype;
 } known[64];
 static size_t known_count;
+static PyObject *writers_lock; /* the module; NULL until NumPy's API is imported */
 
-static PyArray_Descr *remember(PyArray_Descr *descr, tw_dtype dtype) {
-  if (known_count == sizeof known / sizeof *known) return descr;
-  known[known_count].descr = (PyArray_Descr *)Py_NewRef((PyObject *)descr);
-  known[known_count++].dtype = dtype;
-  return descr;
+static tw_dtype dtype_of(const PyArray_Descr *descr) {
+  for (size_t i = 0, count = PUBLISHED(known_count); i < count; ++i) {
+    if (known[i].descr->typeobj == descr->typeobj) return known[i].dtype;
+  }
+  return TW_DTYPE_UNKNOWN;
+}
+
+static void remember(PyArray_Descr *descr, tw_dtype dtype) {
+  Py_BEGIN_CRITICAL_SECTION(writers_lock);
+  if (known_count < sizeof known / sizeof *known && dtype_of(descr) == TW_DTYPE_UNKNOWN) {
+    known[known_count].descr = (PyArray_Descr *)Py_NewRef((PyObject *)descr);
+    known[known_count].dtype = dtype;
+    PUBLISH(known_count, known_count + 1);
+  }
+  Py_END_CRITICAL_SECTION();
 }
 
 /* Returns a new reference, or NULL with an exception set. NumPy's names for dtypes are libtw's. */
 static PyArray_Descr *descr_of(tw_dtype dtype) {
-  for (size_t i = 0; i < known_count; ++i) {
+  for (size_t i = 0, count = PUBLISHED(known_count); i < count; ++i) {
     if (known[i].dtype == dtype) return (PyArray_Descr *)Py_NewRef((PyObject *)known[i].descr);
   }
   PyArray_Descr *descr = NULL;
@@ -33,18 +44,15 @@ static PyArray_Descr *descr_of(tw_dtype dtype) {
   return descr;
 }
 
-static tw_dtype dtype_of(const PyArray_Descr *descr) {
-  for (size_t i = 0; i < known_count; ++i) {
-    if (known[i].descr->typeobj == descr->typeobj) return known[i].dtype;
-  }
-  return TW_DTYPE_UNKNOWN;
-}
-
-PyObject *use_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *use_numpy(PyObject *module, PyObject *args) {
   PyObject *descr;
-  int dtype;
+  int dtype, is_usable;
   if (!PyArg_ParseTuple(args, "Oi", &descr, &dtype)) return NULL;
-  if (!known_count && _import_array() < 0) { /* a release with another ABI */
+  Py_BEGIN_CRITICAL_SECTION(module);
+  if (!writers_lock && _import_array() == 0 && prepare_aligning() == 0) writers_lock = module;
+  is_usable = writers_lock != NULL;
+  Py_END_CRITICAL_SECTION();
+  if (!is_usable) { /* a release with another ABI */
     PyErr_Clear();
     Py_RETURN_FALSE;
   }
@@ -52,7 +60,9 @@ PyObject *use_numpy(PyObject *Py_UNUSED(module), PyObject *args) {
   Py_RETURN_TRUE;
 }
 
-int is_numpy_type(PyObject *type) { return known_count && type == (PyObject *)&PyArray_Type; }
+int is_numpy_type(PyObject *type) {
+  return PUBLISHED(known_count) && type == (PyObject *)&PyArray_Type;
+}
 
 Reading read_numpy(PyObject *object, Operand *out) {
   PyArrayObject *array = (PyArrayObject *)object;

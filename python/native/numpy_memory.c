@@ -52,13 +52,15 @@ static PyDataMem_Handler handler = {
     "tw_aligned", 1, {NULL, allocate, allocate_zeros, reallocate, release}};
 static PyObject *handler_capsule;
 
+int prepare_aligning(void) {
+  if (handler_capsule) return 0;
+  PyDataMem_Handler *standard = PyCapsule_GetPointer(PyDataMem_DefaultHandler, kCapsuleName);
+  if (!standard) return -1;
+  handler.allocator.ctx = &standard->allocator;
+  return (handler_capsule = PyCapsule_New(&handler, kCapsuleName, NULL)) ? 0 : -1;
+}
+
 PyObject *start_aligning(void) {
-  if (!handler_capsule) {
-    PyDataMem_Handler *standard = PyCapsule_GetPointer(PyDataMem_DefaultHandler, kCapsuleName);
-    if (!standard) return NULL;
-    handler.allocator.ctx = &standard->allocator;
-    if (!(handler_capsule = PyCapsule_New(&handler, kCapsuleName, NULL))) return NULL;
-  }
   PyObject *previous = PyDataMem_SetHandler(handler_capsule);
   /* A handler that the program chose stays in force. */
   if (previous && previous != PyDataMem_DefaultHandler) Py_XDECREF(PyDataMem_SetHandler(previous));

@@ -66,6 +66,9 @@ int is_numpy_type(PyObject *type);
 Reading read_numpy(PyObject *array, Operand *out);
 PyObject *new_numpy(tw_view *view);
 
+/* Must come before start_aligning(). Returns 0, or -1 with an exception set. */
+int prepare_aligning(void);
+
 /* Between these two calls, NumPy allocates on cache lines. start_aligning() returns the handler
  * that stop_aligning() restores and releases, or NULL with an exception set. */
 PyObject *start_aligning(void);

@@ -71,9 +71,11 @@ static tw_value *with_members(Layout *layout, tw_value *value, PyObject *members
 
 static PyObject *keys_and_values(PyObject *dict) {
   PyObject *members = PyList_New(0), *key, *value;
+  Py_BEGIN_CRITICAL_SECTION(dict);
   for (Py_ssize_t position = 0; members && PyDict_Next(dict, &position, &key, &value);) {
     if (PyList_Append(members, key) < 0 || PyList_Append(members, value) < 0) Py_CLEAR(members);
   }
+  Py_END_CRITICAL_SECTION();
   return members;
 }
 

@@ -12,7 +12,7 @@ typedef struct {
 } ExchangeApi;
 
 /* What this file uses of torch: X(member, its path in that module). Looking a method up costs as
- * much as calling it. The types come last, since other threads take them as a sign of the rest. */
+ * much as calling it. */
 #define TORCH_OBJECTS(X)                        \
   X(core, "_C")                                 \
   X(int8, "int8")                               \
@@ -27,38 +27,47 @@ typedef struct {
   X(tensor, "Tensor")                           \
   X(parameter, "nn.Parameter")
 
-static struct {
+enum { kRequiresGrad, kDtype, kDevice, kDualLevel, kEmpty, kStream, kNameCount };
+
+typedef struct {
   const ExchangeApi *api; /* may be NULL */
-  PyObject *module, *hints, *is_watching;
+  PyObject *module, *hints, *is_watching, *names[kNameCount];
 #define DECLARE(member, path) PyObject *member;
   TORCH_OBJECTS(DECLARE)
-} torch;
+} Torch;
 
-enum { kRequiresGrad, kDtype, kDevice, kDualLevel, kEmpty, kStream, kNameCount };
-static PyObject *names[kNameCount];
+static Torch torch;
+static int has_torch;
 
-PyObject *use_torch(PyObject *Py_UNUSED(module), PyObject *args) {
+PyObject *use_torch(PyObject *module, PyObject *args) {
   static const char *const kNames[kNameCount] = {
       "requires_grad", "dtype", "device", "_current_level", "empty", "_cuda_getCurrentRawStream"};
+  Torch found = {0};
   PyObject *find, *capsule;
-  if (!PyArg_ParseTuple(args, "OOOOO", &torch.module, &find, &capsule, &torch.hints,
-                        &torch.is_watching)) {
+  if (!PyArg_ParseTuple(args, "OOOOO", &found.module, &find, &capsule, &found.hints,
+                        &found.is_watching)) {
     return NULL;
   }
   Py_INCREF(args); /* keeps every argument alive for the rest of the process */
   for (int i = 0; i < kNameCount; ++i) {
-    if (!(names[i] = PyUnicode_InternFromString(kNames[i]))) return NULL;
+    if (!(found.names[i] = PyUnicode_InternFromString(kNames[i]))) return NULL;
   }
   const ExchangeApi *api = PyCapsule_GetPointer(capsule, "dlpack_exchange_api");
   PyErr_Clear();
-  if (api && api->major == 1 && api->describe) torch.api = api;
+  if (api && api->major == 1 && api->describe) found.api = api;
 #define FIND(member, path) \
-  if (!(torch.member = PyObject_CallFunction(find, "s", path))) return NULL;
+  if (!(found.member = PyObject_CallFunction(find, "s", path))) return NULL;
   TORCH_OBJECTS(FIND)
+  Py_BEGIN_CRITICAL_SECTION(module);
+  if (!has_torch) torch = found;
+  PUBLISH(has_torch, 1);
+  Py_END_CRITICAL_SECTION();
   Py_RETURN_NONE;
 }
 
-int is_torch_type(PyObject *type) { return type == torch.tensor || type == torch.parameter; }
+int is_torch_type(PyObject *type) {
+  return PUBLISHED(has_torch) && (type == torch.tensor || type == torch.parameter);
+}
 
 int torch_has_exchange_api(void) { return torch.api != NULL; }
 
@@ -73,7 +82,7 @@ int torch_is_tracking(void) {
       return 1;
     }
   }
-  return integer_or(PyObject_GetAttr(torch.forward_ad, names[kDualLevel]), 0) >= 0;
+  return integer_or(PyObject_GetAttr(torch.forward_ad, torch.names[kDualLevel]), 0) >= 0;
 }
 
 int mark_torch_written(PyObject *tensor) {
@@ -103,14 +112,14 @@ static Reading read_layout(PyObject *tensor, Operand *out) {
 static Reading read_stream(Operand *out) {
   PyObject *index = PyLong_FromLong(out->view.device.index);
   const int64_t handle = integer_or(
-      index ? PyObject_CallMethodObjArgs(torch.core, names[kStream], index, NULL) : NULL, -1);
+      index ? PyObject_CallMethodObjArgs(torch.core, torch.names[kStream], index, NULL) : NULL, -1);
   Py_XDECREF(index);
   out->stream = (tw_stream)handle;
   return handle == -1 ? kNotPlain : kPlain;
 }
 
 Reading read_torch(PyObject *tensor, Operand *out) {
-  if (!is(PyObject_GetAttr(tensor, names[kRequiresGrad]), Py_False) &&
+  if (!is(PyObject_GetAttr(tensor, torch.names[kRequiresGrad]), Py_False) &&
       !is(PyObject_CallNoArgs(torch.is_grad_enabled), Py_False)) {
     return kNotPlain;
   }
@@ -122,18 +131,19 @@ Reading read_torch(PyObject *tensor, Operand *out) {
   }
   /* torch exports its integers of 1 to 7 bits as bytes. */
   const int is_bytes = out->view.dtype == TW_INT8 || out->view.dtype == TW_UINT8;
-  if (is_bytes && !is(PyObject_GetAttr(tensor, names[kDtype]), torch.int8)) return kNotPlain;
+  if (is_bytes && !is(PyObject_GetAttr(tensor, torch.names[kDtype]), torch.int8)) return kNotPlain;
   if (!lies_within(&out->view, out->keeper)) return kNotPlain;
   return out->view.device.type == TW_DEVICE_CPU ? kPlain : read_stream(out);
 }
 
 PyObject *empty_torch(PyObject *like, const tw_view *view) {
   PyObject *empty = NULL, *args = NULL, *options = NULL, *result = NULL;
-  if ((empty = PyObject_GetAttr(torch.module, names[kEmpty])) &&
+  if ((empty = PyObject_GetAttr(torch.module, torch.names[kEmpty])) &&
       (args = Py_BuildValue("(N)", tuple_of(view->ndim, view->shape))) &&
-      (options = Py_BuildValue("{ONON}", names[kDtype],
-                               PyObject_GetAttrString(torch.module, tw_dtype_name(view->dtype)),
-                               names[kDevice], PyObject_GetAttr(like, names[kDevice])))) {
+      (options =
+           Py_BuildValue("{ONON}", torch.names[kDtype],
+                         PyObject_GetAttrString(torch.module, tw_dtype_name(view->dtype)),
+                         torch.names[kDevice], PyObject_GetAttr(like, torch.names[kDevice])))) {
     result = PyObject_Call(empty, args, options);
   }
   Py_XDECREF(options);

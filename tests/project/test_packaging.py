@@ -1,4 +1,4 @@
-"""Each way of installing works outside the checkout, for Python, C and Go."""
+"""Each way of installing works outside the checkout. See test_release.py for the release."""
 
 import os
 import re
@@ -10,7 +10,10 @@ from pathlib import Path
 import pytest
 
 import tw
-from support.programs import DIGITS, ROOT, Toolchain, assert_demo_is_right, need, run
+from release import packages
+from release.archives import read_zip
+from support.installing import MACHINE, build_with_cmake, build_with_pkg_check_modules, repackage
+from support.programs import DIGITS, ROOT, Toolchain, assert_demo_is_right, need, python, run
 
 pytestmark = pytest.mark.builds
 LIBRARY = Path(tw.__file__).parent / "lib" / "libtw.so.0"
@@ -33,22 +36,27 @@ except tw.UnsupportedError as error:
 @pytest.fixture
 def sources(tmp_path):
     """A copy of the project, with nothing built."""
-    return shutil.copytree(ROOT, tmp_path / "sources", ignore=shutil.ignore_patterns(".*", "build"))
+    return shutil.copytree(
+        ROOT, tmp_path / "sources", ignore=shutil.ignore_patterns(".*", "build", "dist")
+    )
 
 
-def assert_c_and_go_link(toolchain):
-    for program in (toolchain.c(DIGITS / "c" / "demo.c"), toolchain.go(DIGITS / "go")):
-        found = re.search(r"libtw\.so\.0 => (\S+)", run("ldd", program))[1]
-        assert Path(found).resolve().parent == toolchain.pkgconfig.resolve().parent
-        assert_demo_is_right(program)
+def assert_links_from(toolchain, program):
+    found = re.search(r"libtw\.so\.0 => (\S+)", run("ldd", program))[1]
+    assert Path(found).resolve().parent == toolchain.pkgconfig.resolve().parent
+    assert_demo_is_right(program)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_pip_install(tmp_path, sources, source):
     if source == "wheel":
         options = ["--no-deps", PIP_BUILD_FOLDER, "-w", tmp_path]
         run(sys.executable, "-m", "pip", "wheel", *options, sources)
-        (requirement,) = tmp_path.glob("libtw-*-cp311-abi3-*.whl")
+        (built,) = tmp_path.glob(f"libtw-{tw.__version__}-cp311-abi3-*.whl")
+        (folder := tmp_path / "release").mkdir()
+        requirement = packages.write_wheel(
+            folder, repackage(read_zip(built)), f"linux_{MACHINE}", b""
+        )
     elif (ROOT / ".git").exists():
         requirement = f"git+file://{ROOT}"
     else:
@@ -66,13 +74,24 @@ def test_pip_install(tmp_path, sources, source):
     run(programs / "pip", "install", "libtw[profiler]", cwd=tmp_path)
     run(programs / "tw", "profile", "trace.json", "--html", "page.html", cwd=tmp_path)
     assert "Chart.js" in (tmp_path / "page.html").read_text()
-    kernels, *refusal = run(programs / "python", "-c", ASK_FOR_A_GPU, cwd=tmp_path).splitlines()
+    kernels = run(programs / "python", "-c", ASK_FOR_A_GPU, cwd=tmp_path).splitlines()[0]
     assert kernels == str(tw.cuda.kernels() if source == "wheel" else ())
-    assert ("a CPU-only build" in str(refusal)) == (kernels == "()")
-    assert_c_and_go_link(Toolchain.of_wheel(programs / "python", tmp_path))
+    assert run(programs / "tw", "--version") == f"libtw {tw.__version__}\n"
+    toolchain = Toolchain.of_wheel(programs / "python", tmp_path)
+    assert_links_from(toolchain, toolchain.c(DIGITS / "c" / "demo.c"))
+    if source == "wheel":
+        with pytest.raises(AssertionError, match=r"has no libtw\.a; use the release's tarball"):
+            run(programs / "tw", "config", "--libs", "--static")
 
 
-def test_meson_install_and_a_go_program_that_needs_no_libtw(tmp_path, sources):
+def test_cmake_finds_the_files_of_the_wheel(tmp_path):
+    prefix = run(sys.executable, "-m", "tw", "config", "--cmakedir").strip()
+    assert_demo_is_right(build_with_cmake(tmp_path / "cmake", prefix)[0])
+    for program in build_with_pkg_check_modules(tmp_path / "pkg-config", LIBRARY.parents[1]):
+        assert_demo_is_right(program)
+
+
+def test_meson_install(tmp_path, sources):
     need("meson", "pkg-config")
     shutil.rmtree(sources / "python")
     build, prefix = sources / "build" / "release", tmp_path / "prefix"
@@ -86,12 +105,19 @@ def test_meson_install_and_a_go_program_that_needs_no_libtw(tmp_path, sources):
     (pkgconfig,) = prefix.rglob("pkgconfig")
     flags = run("pkg-config", "--cflags", "--libs", "tw", PKG_CONFIG_PATH=str(pkgconfig))
     toolchain = Toolchain(pkgconfig, shlex.split(flags), tmp_path)
-    assert_c_and_go_link(toolchain)
+    assert_links_from(toolchain, toolchain.c(DIGITS / "c" / "demo.c"))
+    assert_links_from(toolchain, build_with_cmake(tmp_path / "cmake", prefix)[0])
+    refusal = python(ASK_FOR_A_GPU, LD_LIBRARY_PATH=str(pkgconfig.parent))
+    assert refusal.startswith("()\n")
+    assert "a CPU-only build" in refusal
 
-    program = toolchain.go(DIGITS / "go", "-tags", "tw_static")
-    shutil.rmtree(prefix)
-    assert "libtw" not in run("ldd", program)
-    assert_demo_is_right(program)
+
+def test_go_s_cache_notices_a_new_header(toolchain):
+    listed = run(
+        "go", "list", "-f", "{{.HFiles}}", cwd=ROOT / "bindings" / "go", **toolchain.go_env
+    )
+    assert listed == "[tw.h]\n"
+    assert (ROOT / "bindings/go/tw.h").read_bytes() == (ROOT / "include/tw.h").read_bytes()
 
 
 def test_without_a_working_nvcc_the_build_is_cpu_only_and_says_why(tmp_path):

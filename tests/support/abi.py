@@ -46,7 +46,7 @@ def _facts(header):
     """Yield the arguments of a printf() for each fact about the header."""
     own = re.sub(r"#include .*", "", header)
     for macro in re.findall(r"#define (TW_\w+) \S", _output("cc", "-E", "-dM", "-", text=own)):
-        if macro != "TW_API":
+        if macro not in ("TW_API", "TW_VERSION_STRING"):
             yield f"{macro}: %lld", f"(long long){macro}"
     code = _output("cc", "-E", "-P", "-D__attribute__(x)=", "-", text=own)
     standard = "".join(f"typedef int {name};" for name in set(re.findall(r"\b\w+_t\b", code)))

@@ -54,10 +54,9 @@ class Toolchain:
 
     @property
     def go_env(self):
-        """Go's cache notices neither PKG_CONFIG_PATH nor tw.h, so CGO_CFLAGS names them."""
+        """Go's cache doesn't notice PKG_CONFIG_PATH, so CGO_CFLAGS names it."""
         need("go", "pkg-config")
-        (include,) = (Path(flag[2:]) for flag in self.c_flags if flag.startswith("-I"))
-        digest = hashlib.sha256(bytes(self.pkgconfig) + (include / "tw.h").read_bytes())
+        digest = hashlib.sha256(bytes(self.pkgconfig))
         return {
             "PKG_CONFIG_PATH": str(self.pkgconfig),
             "CGO_CFLAGS": f"-O2 -Wall -Werror -DINSTALLATION_{digest.hexdigest()[:16]}",

@@ -1,6 +1,8 @@
 /* Classifies held-out digits with an exported model.
  *
- *     cc demo.c $(tw config --cflags --libs) -o demo && ./demo ../model.pt2 ../held_out.pt */
+ *     cc demo.c $(tw config --cflags --libs) -o demo && ./demo ../model.pt2 ../held_out.pt
+ *
+ * CMakeLists.txt builds it without Python. */
 #define _POSIX_C_SOURCE 200809L
 #include <inttypes.h>
 #include <stdio.h>

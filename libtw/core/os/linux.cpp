@@ -102,7 +102,10 @@ void *load_library(const char *name, std::string &why) {
     why = "a program that is linked with -static can't load one";
     return nullptr;
   }
-  void *const library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+  // glibc makes the linker warn of any reference to dlopen() in a static program, even one that is
+  // never reached, so the function is looked up instead.
+  const auto open = reinterpret_cast<decltype(&dlopen)>(dlsym(RTLD_DEFAULT, "dlopen"));
+  void *const library = open ? open(name, RTLD_NOW | RTLD_LOCAL) : nullptr;
   if (!library) why = dlerror();
   return library;
 }

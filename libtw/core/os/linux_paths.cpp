@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cerrno>
 #include <climits>
-#include <filesystem>
 #include <memory>
 #include <system_error>
 
@@ -32,9 +31,15 @@ std::optional<std::string> read_text(const std::string &path) {
 }
 
 void make_folders(const std::string &path) {
-  std::error_code error;
-  std::filesystem::create_directories(path, error);
-  if (error) fail_with(error.value(), "can't make the folder");
+  for (size_t end = 0; end != path.npos;) {
+    end = path.find('/', end + 1);
+    const std::string folder = path.substr(0, end);
+    if (mkdir(folder.c_str(), 0777) == 0) continue;
+    const int code = errno;
+    struct stat status{};
+    if (stat(folder.c_str(), &status) != 0) fail_with(code, "can't make the folder");
+    if (!S_ISDIR(status.st_mode)) fail_with(ENOTDIR, "can't make the folder");
+  }
 }
 
 std::optional<FileInfo> file_info(const std::string &path) {

@@ -12,6 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--libs", action="store_true", help="flags for the linker")
     parser.add_argument("--static", action="store_true", help="with --libs: link libtw.a")
     parser.add_argument("--pkgconfigdir", action="store_true", help="the folder of tw.pc")
+    parser.add_argument("--cmakedir", action="store_true", help="the folder of tw-config.cmake")
 
 
 def _field(file: Path, name: str) -> list[str]:
@@ -26,13 +27,18 @@ def _field(file: Path, name: str) -> list[str]:
 
 
 def run(args: argparse.Namespace) -> int:
-    folder = Path(tw.__file__).parent.resolve() / "lib" / "pkgconfig"
-    if args.pkgconfigdir == (args.cflags or args.libs):
-        args.parser.error("give --cflags, --libs or both, or else --pkgconfigdir")
-    if args.pkgconfigdir:
-        print(folder)
+    lib = Path(tw.__file__).parent.resolve() / "lib"
+    if args.pkgconfigdir + args.cmakedir + (args.cflags or args.libs) != 1:
+        args.parser.error("give --cflags, --libs or both, or else --pkgconfigdir or --cmakedir")
+    if args.pkgconfigdir or args.cmakedir:
+        print(lib / ("pkgconfig" if args.pkgconfigdir else "cmake/tw"))
         return 0
-    file = folder / ("tw-static.pc" if args.static else "tw.pc")
+    file = lib / "pkgconfig" / ("tw-static.pc" if args.static else "tw.pc")
+    if not file.exists():
+        raise tw.UnsupportedError(
+            "a release's wheel has no libtw.a; use the release's tarball, "
+            "or install the package from source"
+        )
     wanted = [name for name, given in [("Cflags", args.cflags), ("Libs", args.libs)] if given]
     print(shlex.join(flag for name in wanted for flag in _field(file, name)))
     return 0

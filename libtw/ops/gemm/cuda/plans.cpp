@@ -5,7 +5,7 @@
 #include "ops/gemm/cuda/plans.h"
 
 #include <algorithm>
-#include <sstream>
+#include <type_traits>
 
 #include "backend/cuda/per_device.h"
 #include "core/text.h"
@@ -20,13 +20,29 @@ constinit PerDevice<Plans> all_plans;
 
 std::string words(const auto &...values) { return concat(concat(values, " ")...); }
 
+// Moves the first word of `text` into `value`. A space must follow the word.
+template <class T>
+bool take_word(std::string_view &text, T &value) {
+  const size_t end = text.find(' ');
+  if (end == 0 || end == text.npos) return false;
+  const std::string_view word = text.substr(0, end);
+  text.remove_prefix(end + 1);
+  if constexpr (std::is_same_v<T, std::string>) {
+    value = word;
+    return true;
+  } else {
+    const std::optional<int64_t> number = parse_number<int64_t>(word);
+    value = static_cast<T>(number.value_or(0));
+    return number == static_cast<int64_t>(value);
+  }
+}
+
 // Reads the first words of a file into `values`, and returns the rest of the file.
 std::string read_words(const Cache &cache, const std::string &file, auto &...values) {
   const std::string text = cache.read(file).value_or("");
-  std::istringstream stream(text);
-  stream.imbue(std::locale::classic());
-  if (!(stream >> ... >> values).good()) fail(TW_ERR_FORMAT, quote(file), " is damaged");
-  return text.substr(stream.tellg());
+  std::string_view rest = text;
+  if (!(take_word(rest, values) && ...)) fail(TW_ERR_FORMAT, quote(file), " is damaged");
+  return std::string(rest);
 }
 
 // The cache only makes products faster, so a file or a folder that can't be used is skipped.
