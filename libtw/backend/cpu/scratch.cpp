@@ -15,7 +15,7 @@ constexpr int64_t kLarge = 256 << 10;
 // may still call a matrix product.
 thread_local constinit bool has_ended = false;
 thread_local struct Kept {
-  Scratch by_purpose[2];
+  Scratch by_purpose[3];
   ~Kept() { has_ended = true; }
 } kept;
 

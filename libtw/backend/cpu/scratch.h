@@ -21,7 +21,7 @@ class Scratch {
 // for each purpose at a time.
 class ThreadScratch {
  public:
-  enum class Purpose { Tasks, Indices };
+  enum class Purpose { Tasks, Indices, Slab };
 
   ThreadScratch(Purpose purpose, int64_t size);
   ThreadScratch(const ThreadScratch &) = delete;

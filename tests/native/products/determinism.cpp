@@ -10,7 +10,7 @@ constexpr int kCasesPerRound = 6;
 Case shape_to_split(int family) {
   const auto about = [](int64_t size) { return between(size, size + size / 4); };
   const Types types = random_types();
-  switch (family % 9) {
+  switch (family % 12) {
     case 0: return {types, about(130), about(200), about(250)};
     case 1: return {types, 1, about(1100), about(800)};
     case 2: {
@@ -28,6 +28,10 @@ Case shape_to_split(int family) {
     case 5: return {types, about(1100), between(1, 4), about(800)};
     case 6: return {types, between(2, 12), about(700), about(1100)};
     case 7: return {types, about(8000), about(20), about(30)};
+    case 8: return {plain_floats(true), about(9000), between(1, 8), between(1, 40)};
+    case 9: return {plain_floats(true), about(250), between(2, 8), about(1100)};
+    case 10:
+      return {plain_floats(false), between(2, 9), between(2, 9), between(2, 9), {3, 900}, {900}};
     default: {
       Case spec{types, about(10), about(1500), about(400)};
       if (!types.is_integer()) spec.scatter = {TW_INT32, 4};

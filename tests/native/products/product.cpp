@@ -123,6 +123,11 @@ Types random_types() {
   return all_types()[one_in(2) ? between(0, kGemmTypes - 1) : between(kGemmTypes, last)];
 }
 
+Types plain_floats(bool may_be_layer) {
+  const tw_dtype dtype = pick({TW_FLOAT32, TW_FLOAT64});
+  return {may_be_layer && one_in(3) ? Call::Layer : Call::Gemm, dtype, dtype, dtype};
+}
+
 void Case::randomize_epilogue() {
   if (types.is_integer()) return;
   if (one_in(2)) activation = static_cast<tw_activation>(between(TW_RELU, TW_SIGMOID));

@@ -21,6 +21,8 @@ struct Types {
 const std::vector<Types> &all_types();
 // As often for tw_gemm() as for a layer, although layers have more combinations.
 Types random_types();
+// float32 or float64 throughout, which is all that the direct kernels take.
+Types plain_floats(bool may_be_layer);
 
 // `Full` has the product's shape, and `Matrix` lacks its batch. A layer has only `Row`.
 enum class Bias { None, Row, Column, Scalar, Matrix, Full };

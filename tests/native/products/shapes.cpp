@@ -49,6 +49,25 @@ Case batched() {
   return spec;
 }
 
+// Several pieces of rows for the direct kernels, or several blocks along the depth.
+Case narrow() {
+  const int64_t k = between(1, pick({5, 20, 70, 300, 2500}));
+  return {plain_floats(true), between(1, std::min<int64_t>(7000, 30 + 60000 / k)),
+          between(1, pick({1, 4, 9, k < 70 ? 33 : 9})), k};
+}
+
+// Full tiles over a deep block, which have a loop of their own.
+Case steady() { return {plain_floats(true), between(6, 60), between(16, 200), between(90, 700)}; }
+
+// Several pieces of matrices, in batches whose dimensions can be merged or can't.
+Case many_small() {
+  const auto size = [most = pick({4, 9, 18})] { return between(1, most); };
+  Case spec{plain_floats(false), size(), size(), size()};
+  spec.a_batch = spec.b_batch = {between(1, 3), between(1, 2), between(1, pick({4, 50}))};
+  if (one_in(2)) (one_in(2) ? spec.a_batch : spec.b_batch)[between(0, 2)] = 1;
+  return spec;
+}
+
 Case with_vectors() {
   Case spec = one_in(2) ? batched() : small();
   spec.b_is_vector = !spec.types.is_layer() && one_in(2);
@@ -98,8 +117,9 @@ void test_huge_stride(const Settings &settings) {
 
 void test_shapes(const Settings &settings) {
   constexpr std::pair<Case (*)(), int> kFamilies[] = {
-      {small, 200},      {deep, 14}, {wide, 8},     {tall, 8},          {few_rows, 30},
-      {few_columns, 30}, {large, 2}, {batched, 80}, {with_vectors, 30},
+      {small, 200},       {deep, 14},        {wide, 8},   {tall, 8},
+      {few_rows, 30},     {few_columns, 30}, {large, 2},  {batched, 80},
+      {with_vectors, 30}, {narrow, 24},      {steady, 6}, {many_small, 24},
   };
   for (int round = 0; round < settings.rounds; ++round) {
     for (const auto &[make, count] : kFamilies) {

@@ -79,6 +79,34 @@ def test_products_of_many_blocks(kernel, shape, order):
     )
 
 
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k", "order", "dtype"),
+    [((), 3001, 1027, 1021, "C", np.float32), ((2,), 515, 521, 600, "F", np.float64)],
+)
+def test_large_products_in_slabs(batch, m, n, k, order, dtype):
+    """Small integers make every sum exact, so NumPy's result must be matched bit for bit."""
+    a, b, c, bias = (
+        rng.integers(-3, 4, shape, np.int8).astype(dtype)
+        for shape in [(*batch, m, k), (k, n), (*batch, m, n), (m, n)]
+    )
+    if order == "F":
+        a = a.swapaxes(-1, -2).copy().swapaxes(-1, -2)
+    exact = a @ b
+    found = tw.matmul(a, b, np.full_like(c, np.nan), bias=bias, activation="relu")
+    assert np.array_equal(found, np.maximum(exact + bias, 0))
+    assert np.array_equal(tw.matmul(a, b, c.copy(), alpha=0.5, beta=-2), 0.5 * exact - 2 * c)
+
+    a /= 7  # so that the sums are rounded
+    results = []
+    try:
+        for threads in (1, 5):
+            tw.set_num_threads(threads)
+            results.append(tw.matmul(a, b))
+    finally:
+        tw.set_num_threads(0)
+    assert np.array_equal(*results)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("activation", list(ACTIVATIONS)[1:])
 def test_activations_over_their_whole_range(kernel, activation, dtype):
@@ -121,6 +149,19 @@ def test_a_layers_row_does_not_depend_on_the_others(kernel, dtype, quantize):
     assert layer(np.asfortranarray(x)).tobytes() == together.tobytes()
     for count in range(1, 14):
         assert layer(x[5 : 5 + count]).tobytes() == together[5 : 5 + count].tobytes()
+
+
+@pytest.mark.parametrize("kernel", tw.cpu_kernels())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("n", "k"), [(1, 9), (5, 3001), (8, 300), (19, 40)])
+def test_a_narrow_layer_gives_the_same_bits_on_every_route(kernel, dtype, n, k):
+    weight, bias, x = (normal(*shape, dtype=dtype) for shape in [(n, k), (n,), (70, k)])
+    layer = tw.Linear(weight, bias, "relu", kernel=kernel)
+    together = layer(x)
+    assert_product(together, x, weight.T, bias=bias, activation="relu")
+    assert layer(np.asfortranarray(x)).tobytes() == together.tobytes()
+    assert layer(x, gather=np.arange(70)).tobytes() == together.tobytes()
+    assert layer(x[7:10]).tobytes() == together[7:10].tobytes()
 
 
 def test_out_may_overlap_any_operand():

@@ -11,9 +11,11 @@
 
 #include "backend/cpu/thread_pool.h"
 #include "core/dtype.h"
+#include "ops/gemm/cpu/direct.h"
 #include "ops/gemm/cpu/panels.h"
 #include "ops/gemm/cpu/quantized/driver.h"
 #include "ops/gemm/cpu/rows.h"
+#include "ops/gemm/cpu/slabs.h"
 
 namespace tw::gemm {
 namespace {
@@ -39,8 +41,11 @@ struct Finishing {
   bool starts_from_residual;
   // Whether the micro-kernel can store straight into C, where an activation is then applied.
   bool stores_in_c;
+  // Whether C's old value stands in for the partial sums wherever the micro-kernel stores into C.
+  bool starts_from_c;
 
-  Finishing(const Product &product, const Kernel &kernel) : activation(product.activation) {
+  Finishing(const Product &product, const Kernel &kernel, const Plan &plan)
+      : activation(product.activation) {
     Clamp bounds = {product.low, product.high};
     if (activation == TW_RELU) {
       activation = TW_ACTIVATION_NONE;
@@ -52,8 +57,10 @@ struct Finishing {
     starts_from_residual = has_residual && is_unscaled && product.n % kernel.lanes == 0;
     const bool needs_no_finish =
         activation == TW_ACTIVATION_NONE ? !clamp || kernel.clamps : !clamp && kernel.activate;
-    stores_in_c = is_unscaled && product.c.dtype == kernel.sum_dtype && product.beta == 0 &&
-                  has_residual == starts_from_residual && needs_no_finish;
+    starts_from_c = product.beta == 1 && !has_residual && product.k <= plan.block_depth;
+    stores_in_c = is_unscaled && product.c.dtype == kernel.sum_dtype &&
+                  (product.beta == 0 || starts_from_c) && has_residual == starts_from_residual &&
+                  needs_no_finish;
   }
 };
 
@@ -71,7 +78,7 @@ class Worker {
         list_(reinterpret_cast<int64_t *>(scratch + buffers.list)),
         sums_stride_(buffers.sums_stride),
         sum_size_(info(kernel_.sum_dtype).size),
-        finishing_(product, kernel_) {
+        finishing_(product, kernel_, plan) {
     const tw_dtype wide = sum_dtype(product.c.dtype);
     if (product.c.dtype != wide) narrow_.emplace(wide, product.c.dtype);
   }
@@ -146,7 +153,9 @@ class Worker {
     Strip strip;
     strip.depth = depth.size();
     strip.b_is_streamed = plan_.streams_b;
-    strip.partial_stride = is_first ? product_.residual.row_stride : sums_stride_;
+    strip.partial_stride = finishing_.starts_from_c ? product_.c.row_stride
+                           : is_first               ? product_.residual.row_stride
+                                                    : sums_stride_;
     strip.bias_stride = product_.bias.row_stride;
     for (int64_t index = 0, first = 0; index < strips; ++index, first += strip.rows) {
       strip.rows = short_rows + (index < tall_strips);
@@ -174,6 +183,7 @@ class Worker {
           strip.partial = residual_at(rows[first], panels.columns.begin);
         }
         strip.out = stores ? c_at(rows[first], panels.columns.begin) : sums;
+        if (stores && finishing_.starts_from_c) strip.partial = strip.out;
         strip.out_stride = stores ? product_.c.row_stride : sums_stride_;
         strip.bias = stores ? bias_at(rows[first], panels.columns.begin) : nullptr;
         strip.clamp = stores ? clamp() : nullptr;
@@ -251,10 +261,7 @@ class Worker {
   std::byte *c_ = nullptr;
 };
 
-}  // namespace
-
-void run_product(const Product &product, const InstructionSet &set, int max_threads) {
-  if (product.quantized_b) return quantized::run_product(product, set, max_threads);
+void run_in_blocks(const Product &product, const InstructionSet &set, int max_threads) {
   const Route route = choose_route(product, set);
   const Plan plan = make_plan(product, route, l2_cache_bytes(), threads_allowed(max_threads));
   const Buffers buffers(product, route, plan);
@@ -263,6 +270,15 @@ void run_product(const Product &product, const InstructionSet &set, int max_thre
     Worker worker(product, route, plan, buffers, scratch);
     while (const std::optional<int64_t> task = tasks.next()) worker.run(*task, destinations);
   });
+}
+
+}  // namespace
+
+void run_product(const Product &product, const InstructionSet &set, int max_threads) {
+  if (product.quantized_b) return quantized::run_product(product, set, max_threads);
+  if (run_if_direct(product, set, max_threads)) return;
+  if (run_if_in_slabs(product, set, max_threads, run_in_blocks)) return;
+  run_in_blocks(product, set, max_threads);
 }
 
 }  // namespace tw::gemm

@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "core/bytes.h"
 #include "ops/gemm/cpu/arrange.h"
+#include "ops/gemm/cpu/direct.h"
 #include "ops/gemm/cpu/driver.h"
 #include "ops/gemm/cpu/indexed_rows.h"
 
@@ -106,6 +107,24 @@ void run_through_copy(Operands &operands, CheckedIndices &indices, const Setting
   copy(result.view, destination, settings.max_threads);
 }
 
+// A tall column-major A is read fastest along its columns, as the B of the transposed product. That
+// product's result is small beside A, so transposing it into C costs little.
+bool is_faster_transposed(const Operands &operands) {
+  const View &a = operands.a, &c = operands.c;
+  const int64_t columns = c.shape.back();
+  return a.shape.back() > kMostStreams && a.strides[a.ndim() - 2] == 1 && !has_contiguous_rows(a) &&
+         columns > 1 && columns <= kFewColumns && c.shape[c.ndim() - 2] > kTallRows &&
+         a.dtype == operands.b.dtype && !operands.b_is_packed && !operands.bias;
+}
+
+void transpose(Operands &operands) {
+  std::swap(operands.a, operands.b);
+  for (View *view : {&operands.a, &operands.b, &operands.c}) {
+    std::swap(view->shape[view->ndim() - 2], view->shape.back());
+    std::swap(view->strides[view->ndim() - 2], view->strides.back());
+  }
+}
+
 }  // namespace
 
 bool has_contiguous_rows(const View &view) {
@@ -130,6 +149,7 @@ Bytes replace_by_copy(View &view, tw_dtype dtype, int max_threads) {
 void multiply(Operands &&operands, const IndexViews &index_views, const Settings &settings) {
   CheckedIndices indices(index_views, operands.a, operands.c);
   if (operands.c.count() == 0) return;
+  if (!index_views && is_faster_transposed(operands)) transpose(operands);
   const UsableInputs inputs(operands, indices, settings.max_threads);
   if (can_write_in_place(operands, indices)) return run(operands, indices, settings);
   run_through_copy(operands, indices, settings);

@@ -31,7 +31,7 @@ struct Strip {
   // B consists of panels of Kernel::panel_columns. For a dot kernel, each column is a panel.
   const std::byte *b;
   int64_t b_row_stride, b_panel_stride;
-  // Whether each row of B comes from main memory, which is read fastest two cache lines at a time.
+  // Whether B is a few long rows in place, which are read fastest two cache lines at a time.
   bool b_is_streamed;
   std::byte *out;
   const std::byte *partial, *bias;  // or null
@@ -90,11 +90,14 @@ struct Kernel {
 // A dot kernel needs a K of at least this.
 inline constexpr int64_t kMinDotDepth = 32;
 
-// Prefetches into the second-level cache. The address is computed as an integer, since it may lie
-// outside any object.
+// The values are those of __builtin_prefetch().
+enum class Cache { L2 = 2, L1 = 3 };
+
+// The address is computed as an integer, since it may lie outside any object.
+template <Cache kCache = Cache::L2>
 [[gnu::always_inline]] inline void prefetch(const void *base, int64_t offset) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(base) + static_cast<uintptr_t>(offset);
-  __builtin_prefetch(reinterpret_cast<const void *>(address), 0, 2);
+  __builtin_prefetch(reinterpret_cast<const void *>(address), 0, static_cast<int>(kCache));
 }
 
 }  // namespace tw::gemm

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/thread_pool.h"
 #include "core/dtype.h"
 #include "ops/gemm/cpu/patch_source.h"
 
@@ -18,13 +19,10 @@ constexpr int64_t kRowsThatHidePacking = 256;
 // With this many rows, the prefetches of a packed B keep up even if B comes from main memory.
 constexpr int64_t kRowsThatHideFetching = 128;
 
-// With fewer rows than kMemoryBoundRows, a product is bound by reading B. With a smaller K than
-// kMemoryBoundDepth, it is bound by writing C.
-constexpr int64_t kMemoryBoundRows = 8, kMemoryBoundDepth = 16;
+// With fewer rows than this, a product is bound by reading B.
+constexpr int64_t kMemoryBoundRows = 8;
 // Waking a worker takes about as long as this many multiply-adds of float32.
 constexpr double kWorkPerThread = 1 << 19;
-// With more tasks than threads, a thread that starts late or shares its core delays no other.
-constexpr int64_t kTasksPerThread = 4;
 // With fewer strips than this, a thread would spend much of its time on fetching all of B.
 constexpr int64_t kLeastStripsPerThread = 8;
 
@@ -43,6 +41,17 @@ int64_t tile_columns(const Product &product, const Route &route) {
   return is_wide ? kMaxTileVectors * route.kernel.lanes : route.kernel.panel_columns;
 }
 
+int64_t deep_block_bytes(int64_t l2_bytes) {
+  return std::clamp<int64_t>(l2_bytes / (256 << 10), 1, 4) * 1024;
+}
+
+// Cuts K into nearly equal blocks. They start on a cache line of A, and so on a boundary of every
+// group and AMX tile, unless B is read in place.
+int64_t even_depth(int64_t k, int64_t limit, int64_t a_size) {
+  if (k <= limit) return k;
+  return std::min(round_up(ceil_div(k, ceil_div(k, limit)), kCacheLine / a_size), limit);
+}
+
 BlockLimits block_limits(const Product &product, const Route &route, int64_t l2_bytes) {
   const int64_t a_size = info(route.kernel.a_dtype).size, b_size = product.b.item_size;
   // A deep block visits the sums less often, and reads A in longer runs. A shallow block can be
@@ -51,8 +60,7 @@ BlockLimits block_limits(const Product &product, const Route &route, int64_t l2_
   const bool packs_rows = route.b == BRoute::Packed && product.b.column_stride == b_size;
   const bool is_shallow = (route.a == ARoute::Transposed && route.b != BRoute::Prepacked) ||
                           (packs_rows && product.m <= kRowsThatHidePacking);
-  const int64_t kibibytes = is_shallow ? 1 : std::clamp<int64_t>(l2_bytes / (256 << 10), 1, 4);
-  const int64_t depth = kibibytes * 1024 / a_size;
+  const int64_t depth = (is_shallow ? 1024 : deep_block_bytes(l2_bytes)) / a_size;
   switch (route.b) {
     case BRoute::Prepacked:
       // The block's depth is the same for any number of rows, so a row's result doesn't depend on
@@ -68,15 +76,21 @@ BlockLimits block_limits(const Product &product, const Route &route, int64_t l2_
       return {is_read_once ? 16 * depth : depth, is_read_once ? 16 * l2_bytes : l2_bytes / 8};
     }
     case BRoute::RowsInPlace:
-      // Long rows of B are read a few at a time, so that the hardware prefetcher can follow them. A
-      // B that is many times larger than the cache comes from memory, where fewer streams are
-      // faster.
+      // Long rows of B are read a few at a time, so that the hardware prefetcher can follow them.
+      // Fewer streams are faster, unless B stays in the L3 cache and the sums of many rows would
+      // be visited more often.
       if (product.n > route.kernel.panel_columns && product.k * product.n > l2_bytes / 2 / b_size) {
-        const bool streams = product.k * product.n > 16 * l2_bytes / b_size;
-        return {streams ? 8 : 16, l2_bytes / 4, 4096, streams};
+        const bool is_bound_by_b =
+            product.m <= kMemoryBoundRows || product.k * product.n > 16 * l2_bytes / b_size;
+        return {is_bound_by_b ? 8 : 16, l2_bytes / 4, 4096, true};
       }
       [[fallthrough]];
-    default: return {depth, l2_bytes / 2};  // the rest of L2 is for A and the sums
+    default:
+      // The rest of L2 is for A and the sums. A block of half its size already loses lines to
+      // conflicts if its pages are scattered, as they are in most virtual machines. AMX needs deep
+      // blocks, and for floats a wider block saves more, in passes over A.
+      if (route.kernel.a_group > 1) return {depth, l2_bytes / 2};
+      return {std::min(depth, kFloatBlockRowBytes / a_size), l2_bytes * 3 / 8};
   }
 }
 
@@ -97,13 +111,7 @@ void plan_blocks(const Product &product, const Route &route, int64_t l2_bytes, P
   plan.streams_b = limits.streams;
   plan.fetches_b = is_worth_fetching_b(product, kernel);
   const int64_t k = std::max<int64_t>(product.k, 1);
-  // Blocks of K start on a cache line of A, and so on a boundary of every group and AMX tile,
-  // unless B is read in place.
-  const int64_t depth_unit = kCacheLine / info(kernel.a_dtype).size;
-  plan.block_depth =
-      k <= limits.depth
-          ? k
-          : std::min(round_up(ceil_div(k, ceil_div(k, limits.depth)), depth_unit), limits.depth);
+  plan.block_depth = even_depth(k, limits.depth, info(kernel.a_dtype).size);
   if (product.patches) {
     plan.block_depth =
         PatchSource::depth_in_place(product, limits.depth).value_or(plan.block_depth);
@@ -167,6 +175,15 @@ void plan_tasks(const Product &product, const Route &route, Plan &plan) {
   plan.shares_rows = keeps_rows || route.a == ARoute::Staged;
   if (keeps_rows) plan.row_parts = plan.threads;
 
+  // If each block of B is packed for many rows, a task for each block adds no work, and the threads
+  // end closer together.
+  if (route.b == BRoute::Packed && route.a == ARoute::InPlace && plan.batches == 1 &&
+      product.m > kRowsThatHidePacking && product.n > tasks * plan.block_columns &&
+      !product.scatter) {
+    plan.column_parts =
+        std::min(round_up(ceil_div(product.n, plan.block_columns), plan.threads), units);
+  }
+
   plan.task_batches = std::max<int64_t>(plan.batches / tasks, 1);
   for (int64_t parts = ceil_div(tasks, plan.batches); plan.row_parts * plan.column_parts < parts;) {
     // Cutting by prime factors makes the number of tasks a multiple of the number of threads.
@@ -188,6 +205,15 @@ void plan_tasks(const Product &product, const Route &route, Plan &plan) {
 }
 
 }  // namespace
+
+int threads_for(double work, int max_threads) {
+  if (work < 2 * kWorkPerThread) return 1;
+  return static_cast<int>(std::min<double>(work / kWorkPerThread, threads_allowed(max_threads)));
+}
+
+int64_t packed_block_depth(int64_t k, int64_t a_size) {
+  return even_depth(k, deep_block_bytes(l2_cache_bytes()) / a_size, a_size);
+}
 
 Plan make_plan(const Product &product, const Route &route, int64_t l2_bytes, int max_threads) {
   Plan plan;

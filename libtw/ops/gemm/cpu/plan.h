@@ -31,7 +31,23 @@ struct Plan {
   int64_t tasks() const { return ceil_div(batches, task_batches) * row_parts * column_parts; }
 };
 
+// With a smaller K than this, a product is bound by writing C.
+inline constexpr int64_t kMemoryBoundDepth = 16;
+// With more tasks than threads, a thread that starts late or shares its core delays no other.
+inline constexpr int64_t kTasksPerThread = 4;
+
+// The most bytes of a row of A that a block covers, if B is floats that are packed on the way. A
+// strip of such rows takes less than half of the L1 cache.
+inline constexpr int64_t kFloatBlockRowBytes = 2048;
+
 constexpr int64_t whole_lines(int64_t bytes) { return round_up(bytes, kCacheLine); }
+
+// How many threads are worth waking for `work` multiply-adds of float32. `max_threads` is as for
+// threads_allowed().
+int threads_for(double work, int max_threads);
+
+// The depth of the blocks of a packed B on this machine, for an A with elements of `a_size`.
+int64_t packed_block_depth(int64_t k, int64_t a_size);
 
 Plan make_plan(const Product &product, const Route &route, int64_t l2_bytes, int max_threads);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/gemm/cpu/kernels/describe.h"
+#include "ops/gemm/cpu/kernels/steady_kernel.h"
 
 namespace tw::gemm {
 namespace {
@@ -9,7 +10,9 @@ namespace {
 template <class Set, class T>
 constexpr WeightFormat float_weights() {
   using F = Floats<Set, T>;
-  return {.dtype = F::kADType, .panels = panel_kernel<F>(), .dots = dot_kernel<F>()};
+  Kernel panels = panel_kernel<F>();
+  if constexpr (IsCompiledHere<F>) panels.multiply = multiply_steadily<F>;
+  return {.dtype = F::kADType, .panels = panels, .dots = dot_kernel<F>()};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "backend/cpu/transpose.h"
+#include "ops/gemm/cpu/kernel.h"
 
 namespace tw::gemm {
 namespace {
@@ -86,6 +87,11 @@ class Packer {
       int64_t group = 0;
       for (; column + kLanes <= columns && group + kLanes <= groups; group += kLanes) {
         transpose_square(group, column, kLanes, kLanes);
+        // Columns are too short for the hardware prefetcher to get ahead in each of them.
+        TW_UNROLL
+        for (int i = 0; i < kLanes; ++i) {
+          prefetch(source, (column + kLanes + i) * column_stride + group * kUnitSize);
+        }
       }
       for (; group < groups; group += kLanes) {
         transpose_square(group, column, groups - group, columns - column);

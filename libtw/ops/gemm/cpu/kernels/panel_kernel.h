@@ -104,6 +104,27 @@ struct PanelTile {
     }
   }
 
+  // Adds the strip's addends to the sums, and stores them. `at` is the tile's offset in a row.
+  TW_INLINE static void store(Tile &sums, const Strip &strip, int64_t at) {
+    const auto add = [&](const std::byte *addend, int64_t stride) TW_INLINE_LAMBDA {
+      if (!addend) return;
+      for_each(sums, stride, [&](auto &sum, int64_t offset) TW_INLINE_LAMBDA {
+        sum += Sums::load(addend + at + offset);
+      });
+    };
+    add(strip.partial, strip.partial_stride);
+    add(strip.bias, strip.bias_stride);
+    if constexpr (std::is_floating_point_v<typename F::Sum>) {
+      if (strip.clamp) {
+        const VectorClamp<Sums> clamp(*strip.clamp);
+        for_each(sums, 0, [&](auto &sum, int64_t) TW_INLINE_LAMBDA { sum = clamp(sum); });
+      }
+    }
+    std::byte *const out = strip.out + at;
+    for_each(sums, strip.out_stride,
+             [&](auto &sum, int64_t offset) TW_INLINE_LAMBDA { Sums::store(out + offset, sum); });
+  }
+
   // Computes the tile that starts at `column`.
   [[gnu::noinline]] static void multiply(const Strip &strip, int64_t column,
                                          RowFetcher &next_rows) {
@@ -124,22 +145,27 @@ struct PanelTile {
                strip.b + column / kPanelColumns * strip.b_panel_stride +
                    column % kPanelColumns / Sums::kLanes * kVectorBytes,
                next_rows);
-    const auto add = [&](const std::byte *addend, int64_t stride) TW_INLINE_LAMBDA {
-      if (!addend) return;
-      for_each(sums, stride, [&](auto &sum, int64_t offset) TW_INLINE_LAMBDA {
-        sum += Sums::load(addend + at + offset);
-      });
-    };
-    add(strip.partial, strip.partial_stride);
-    add(strip.bias, strip.bias_stride);
-    if constexpr (std::is_floating_point_v<typename F::Sum>) {
-      if (strip.clamp) {
-        const VectorClamp<Sums> clamp(*strip.clamp);
-        for_each(sums, 0, [&](auto &sum, int64_t) TW_INLINE_LAMBDA { sum = clamp(sum); });
+    store(sums, strip, at);
+  }
+
+  // Computes all whole tiles of a strip whose B is a few long rows, and returns where they end.
+  // Such tiles are so shallow that a call and the prefetches for each would take most of their
+  // time.
+  [[gnu::noinline]] static int64_t sweep(const Strip &__restrict strip) {
+    const std::byte *a[kRows];
+    TW_UNROLL
+    for (int row = 0; row < kRows; ++row) a[row] = strip.a[row];
+    const int64_t steps = strip.depth / F::kAGroup, end = strip.columns / kColumns * kColumns;
+    for (int64_t column = 0; column < end; column += kColumns) {
+      Tile sums = {};
+      const std::byte *b = strip.b + column / Sums::kLanes * kVectorBytes;
+#pragma GCC unroll 1
+      for (int64_t k = 0; k < steps; ++k, b += strip.b_row_stride) {
+        step(sums, a, k, b, kPanelVectors * kVectorBytes, 0);
       }
+      store(sums, strip, column * int64_t{sizeof(typename F::Sum)});
     }
-    for_each(sums, strip.out_stride,
-             [&](auto &sum, int64_t offset) TW_INLINE_LAMBDA { Sums::store(out + offset, sum); });
+    return end;
   }
 };
 
@@ -167,11 +193,10 @@ void multiply_panels(const Strip &strip) {
   using Wide = PanelTile<F, kRows, kPanels * kVectors>;
   RowFetcher next_rows(strip);
   int64_t column = 0;
-  if (strip.b_is_streamed) {
-    constexpr int kBite = kVectors * Wide::kVectorBytes > 2 * kCacheLine ? kVectors / 2 : kVectors;
-    for (; column < strip.columns; column += kBite * F::Sums::kLanes) {
-      multiply_panel<F, kRows, kBite>(strip, column, next_rows);
-    }
+  if constexpr (F::kBGroup == 1) {
+    constexpr int kTwoLines = 2 * kCacheLine / Wide::kVectorBytes;
+    constexpr int kBite = kTwoLines < kPanels * kVectors ? kTwoLines : kPanels * kVectors;
+    if (strip.b_is_streamed) column = PanelTile<F, kRows, kBite>::sweep(strip);
   }
   for (; column + Wide::kColumns <= strip.columns; column += Wide::kColumns) {
     Wide::multiply(strip, column, next_rows);
