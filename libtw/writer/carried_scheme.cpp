@@ -134,7 +134,7 @@ std::string first_change(const Checkpoint &input, const Selection &selection,
 }  // namespace
 
 bool is_carried_wrapper(const Leaf &part, const Group *group) {
-  return group && group->weight.present() && part.wrapper.present();
+  return group && part.wrapper.present();
 }
 
 std::string json_object(const TextEntries &entries) {

@@ -6,25 +6,23 @@
 #include "checkpoint/quantized/config.h"
 #include "checkpoint/quantized/part_notes.h"
 #include "checkpoint/quantized/scheme.h"
-#include "checkpoint/tensors/expansion.h"
 #include "core/text.h"
 
 namespace tw::quantized {
 namespace {
 
-// Every scheme has a part with a narrow dtype, unless a conversion has widened its codes. Most
-// checkpoints have no such tensor, and so no scheme needs to look at them.
-bool may_be_part(std::string_view name, const Leaf &leaf) {
-  switch (leaf.layout.dtype) {
-    case TW_FLOAT16:
-    case TW_BFLOAT16:
-    case TW_FLOAT32:
-    case TW_FLOAT64:
-    case TW_INT64:
-    case TW_BOOL:
-      return leaf.wrapper.present() || name.ends_with("scale") || name.ends_with("scale_inv");
-    default: return true;
-  }
+// Most checkpoints have few tensors that pass these two tests, and only those cost any look-ups.
+bool may_be_codes(const Leaf &leaf) {
+  const DTypeInfo &type = info(leaf.layout.dtype);
+  if (leaf.wrapper.present()) return true;
+  return type.kind == DTypeKind::Float ? type.size == 1 : type.kind != DTypeKind::Bool && type.size <= 4;
+}
+
+// Wide floats hold codes only if bitsandbytes has labelled its bytes so, or a tool has cast them.
+// Their other parts then have such names.
+bool suggests_wide_codes(std::string_view name) {
+  return name.ends_with("_scale") || name.ends_with("_scale_inv") || name.ends_with(".absmax") ||
+         name.ends_with("__nf4") || name.ends_with("__fp4") || name.ends_with("SCB");
 }
 
 class Finder final : public Siblings {
@@ -36,9 +34,14 @@ class Finder final : public Siblings {
         is_taken_(stored.values.size()) {}
 
   Groups run() {
-    for (size_t i = 0; i < stored_.values.size(); ++i) {
-      if (!is_taken_[i] && !restored_.names.find(stored_.names[i]))
-        examine(stored_.names[i], stored_.values[i]);
+    const size_t count = stored_.values.size();
+    bool examines_all = false;
+    for (size_t i = 0; i < count && !examines_all; ++i)
+      examines_all = suggests_wide_codes(stored_.names[i]);
+    for (size_t i = 0; i < count; ++i) {
+      const Value tensor = stored_.values[i];
+      if (!examines_all && !may_be_codes(*document_.leaf(tensor))) continue;
+      if (!is_taken_[i] && !restored_.names.find(stored_.names[i])) examine(stored_.names[i], tensor);
     }
     // A wrapper is restored after the wrappers inside it.
     for (size_t i = restored_.values.size(); i-- > 0;)
@@ -157,18 +160,10 @@ class Finder final : public Siblings {
         const std::string why = concat("its part ", quote(part.suffix), ": ", leaf.problem);
         return document_.add(Leaf::unreadable(TW_FLOAT32, weight.layout.shape, why, TW_ERR_FORMAT));
       }
-      // Decoding stored codes is no expansion, but repeating them through a stride of 0 is one.
-      if (&part == &group.parts[0] && implied_elements(leaf) > 0)
-        weight.computed_implied = weight.layout.count();
       identity.insert(identity.end(), {reinterpret_cast<intptr_t>(leaf.storage.get()), leaf.offset,
                                        leaf.layout.dtype, leaf.layout.ndim()});
       identity.insert(identity.end(), leaf.layout.shape.begin(), leaf.layout.shape.end());
       identity.insert(identity.end(), leaf.layout.strides.begin(), leaf.layout.strides.end());
-    }
-    const int64_t stored_bytes = weight.stored_bytes;
-    if (weight.computed_implied > 0) {
-      if (auto refused = document_.past_expansion_limit(weight.layout, stored_bytes))
-        return document_.add(std::move(*refused));
     }
     // Weights that decode the same parts in the same way are tied.
     const Leaf *first = document_.leaf(tied_[identity]);
@@ -199,13 +194,7 @@ class Finder final : public Siblings {
 
 }  // namespace
 
-Groups find_groups(const Named &stored, Document &document) {
-  for (size_t i = 0; i < stored.values.size(); ++i) {
-    if (may_be_part(stored.names[i], *document.leaf(stored.values[i])))
-      return Finder(stored, document).run();
-  }
-  return {};
-}
+Groups find_groups(const Named &stored, Document &document) { return Finder(stored, document).run(); }
 
 std::optional<Named> join(const Named &stored, const Groups &groups, Budget &budget) {
   const auto is_decoded = [](const Group &group) { return group.weight.present(); };

@@ -99,9 +99,9 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
   if (suffix == "_data" && siblings.prefix().ends_with("weight._data."))
     return found({}, unknown_method(siblings));
 
+  if (!is_weight_name(suffix) && !has_config(siblings)) return std::nullopt;
   const std::vector<std::string> scales = scales_of(siblings, suffix);
-  if (!scales.empty() && (is_weight_name(suffix) || has_config(siblings)))
-    return found(scales, unknown_method(siblings));
+  if (!scales.empty()) return found(scales, unknown_method(siblings));
   if (!has_config(siblings) || layout.ndim() < 2) return std::nullopt;
   // Nothing tells an unknown method's codes from an integer buffer, such as a mask.
   if (std::ranges::count(kKnownMethods, method_of(siblings)) == 0)

@@ -35,6 +35,17 @@ def is_weight(tensor: torch.Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) or tensor.ndim > 0
 
 
+def holds_codes(state: Mapping[str, Any]) -> bool:
+    """Whether a model has quantized codes and scales of its own, and so takes a file's parts."""
+    endings = {name: name.rpartition(".")[2] for name in state}
+    return any("scale" in end or end in ("SCB", "absmax") for end in endings.values()) and any(
+        isinstance(value, torch.Tensor)
+        and (value.dtype.itemsize == 1 or not value.is_floating_point())
+        and ("weight" in endings[name] or endings[name].endswith("_blocks"))
+        for name, value in state.items()
+    )
+
+
 def is_batch_count(name: str) -> bool:
     return name.rpartition(".")[2] == "num_batches_tracked"
 

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ from tw._text import counted, listed, printable
 from tw.utils import _names
 from tw.utils._renaming import Renaming, renamed
 from tw.utils._rollback import restored_on_error
-from tw.utils._values import Stored, is_batch_count, is_weight, tensors_in, value_for, vanishes
+from tw.utils._values import Stored, holds_codes, is_batch_count, is_weight, tensors_in, value_for, vanishes
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -91,7 +91,11 @@ def load_weights(
                 f"model's {name!r} is quantized; load the weights first, and then quantize it"
             )
 
-    with nullcontext(source) if isinstance(source, Mapping) else tw.open(source) as opened:
+    if isinstance(source, Mapping):
+        opening: AbstractContextManager[Mapping[str, Any]] = nullcontext(source)
+    else:
+        opening = tw.open(source, raw=holds_codes(state))
+    with opening as opened:
         stored = dict(tensors_in(opened))
         try:
             report = _plan(state, stored, prefix, rename)
