@@ -80,11 +80,15 @@ void Checkpoint::list(Named tensors) {
 void Checkpoint::warn_of_undecoded() {
   const auto first = std::ranges::find_if(groups().all, is_undecoded);
   if (document_.raw || first == groups().all.end()) return;
-  const int64_t count = std::ranges::count_if(groups().all, is_undecoded);
-  document_.warn(
-      concat(why_undecoded(*first), "; the stored parts of ",
-             count == 1 ? "this weight" : concat(count, " such weights"), " are listed instead"),
-      kUndecodedWarning);
+  // In an unknown scheme, several tensors of one layer may look like codes.
+  NameTable layers;
+  for (const quantized::Group &group : groups().all) {
+    if (is_undecoded(group)) layers.insert(group.prefix);
+  }
+  document_.warn(concat(why_undecoded(*first), "; the stored parts of ",
+                        layers.size() == 1 ? "its layer" : concat(layers.size(), " such layers"),
+                        " are listed instead"),
+                 kUndecodedWarning);
 }
 
 void Checkpoint::warn_of_unreadable() {

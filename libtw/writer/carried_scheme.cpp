@@ -106,13 +106,6 @@ Checkpoint open_trial(const Checkpoint &input, const Selection &selection,
   return Checkpoint(input.name(), read, false, {.limits = input.document().limits});
 }
 
-bool decode_alike(const Leaf &a, const Leaf &b) {
-  const Quantized &codes = a.storage->codes(), &others = b.storage->codes();
-  return a.layout.shape == b.layout.shape && a.stored_bytes == b.stored_bytes &&
-         a.problem.empty() == b.problem.empty() &&
-         (codes && others ? codes->coding() == others->coding() : codes == others);
-}
-
 // Returns why a weight would not open as it does in the input, or an empty string if all would.
 std::string first_change(const Checkpoint &input, const Selection &selection,
                          const TextEntries &metadata) {
@@ -123,7 +116,7 @@ std::string first_change(const Checkpoint &input, const Selection &selection,
     const Group *again = by_codes[selection.new_name(group->name_of(group->parts[0]))];
     const Leaf *before = input.document().leaf(group->weight);
     const Leaf *after = again ? trial.document().leaf(again->weight) : nullptr;
-    if (before ? after && decode_alike(*before, *after) : again != nullptr) continue;
+    if (before ? after && quantized::decode_alike(*before, *after) : again != nullptr) continue;
     return concat("in the output, the parts of ", quote(group->name()),
                   before ? " would no longer open as that weight" : " would pass for weights",
                   again && !after ? ": " + again->problem : "");

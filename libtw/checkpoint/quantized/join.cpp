@@ -167,11 +167,7 @@ class Finder final : public Siblings {
     }
     // Weights that decode the same parts in the same way are tied.
     const Leaf *first = document_.leaf(tied_[identity]);
-    if (first && first->storage->codes() && weight.storage->codes() &&
-        first->layout.shape == weight.layout.shape &&
-        first->storage->codes()->coding() == weight.storage->codes()->coding()) {
-      return tied_[identity];
-    }
+    if (first && first->storage->codes() && decode_alike(*first, weight)) return tied_[identity];
     return tied_[identity] = document_.add(std::move(weight));
   }
 
@@ -193,6 +189,13 @@ class Finder final : public Siblings {
 };
 
 }  // namespace
+
+bool decode_alike(const Leaf &a, const Leaf &b) {
+  const Quantized &codes = a.storage->codes(), &others = b.storage->codes();
+  return a.layout.shape == b.layout.shape && a.layout.strides == b.layout.strides &&
+         a.stored_bytes == b.stored_bytes &&
+         (codes && others ? join_rows({codes, others}) != nullptr : codes == others);
+}
 
 Groups find_groups(const Named &stored, Document &document) { return Finder(stored, document).run(); }
 

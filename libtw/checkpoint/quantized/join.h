@@ -32,6 +32,9 @@ struct Groups {
   Value config = Value::none();
 };
 
+// Whether two weights have the same layout, stored size and coding.
+bool decode_alike(const Leaf &a, const Leaf &b);
+
 // `stored` has the names of the document's tensors.
 Groups find_groups(const Named &stored, Document &document);
 

@@ -110,7 +110,7 @@ def test_codes_that_cannot_be_decoded(tmp_path, command, config, cause):
     write_folder(tmp_path, tensors, None)
     if config is not None:
         (tmp_path / "config.json").write_text(config)
-    with pytest.warns(UserWarning, match=f"'h.0.q.qweight'.*{cause}.*2 such weights") as caught:
+    with pytest.warns(UserWarning, match=f"'h.0.q.qweight'.*{cause}.*2 such layers") as caught:
         assert list(tw.open(tmp_path)) == list(tensors)
     assert len(caught) == 1
     assert list(tw.load(tmp_path)) == list(tensors)
@@ -150,12 +150,11 @@ def test_codes_that_were_cast_to_floats(tmp_path):
 
 
 def test_salvage_loses_a_weight_with_any_of_its_parts(tmp_path, command):
-    first, weight = fp8_layer("a.")
-    write_folder(tmp_path, first | fp8_layer("b.")[0], FP8)
-    file = tmp_path / "model.safetensors"
+    file = write_folder(tmp_path, PARTS | gptq_layer("b.")[0], GPTQ) / "model.safetensors"
     file.write_bytes(file.read_bytes()[:-1])
-    assert "lost b.weight_scale_inv" in command("convert", file, tmp_path / "out.pt", "--salvage")
-    assert list(assert_is_joined(tmp_path / "out.pt", "a.weight", weight)) == ["a.weight"]
+    report = command("convert", file, tmp_path / "out.pt", "--salvage")
+    assert "lost b.qweight: it belongs with 'b.scales'" in report
+    assert "b.qweight" not in assert_is_joined(tmp_path / "out.pt")
 
 
 def test_inspect(tmp_path, command):
@@ -215,3 +214,32 @@ def test_load_weights_gives_each_model_the_form_that_it_has(tmp_path):
     load_weights(coded, tmp_path, strict=True)
     codes = coded.weight.view(torch.uint8).numpy().view(ml_dtypes.float8_e4m3fn)
     np.testing.assert_array_equal(codes, parts["weight"])
+
+
+def test_a_model_gets_the_form_that_its_program_takes(tmp_path):
+    import torch
+
+    from support.exporting import export
+
+    class Decoding(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("weight", torch.ones(SHAPE, dtype=torch.int8))
+            self.register_buffer("weight_scale", torch.ones(SHAPE[0], 1))
+
+        def forward(self, x):
+            return x @ (self.weight * self.weight_scale).T
+
+    x = torch.eye(SHAPE[1])
+    plain = export(torch.nn.Linear(*SHAPE[::-1], bias=False), x)
+    parts, values = gptq_layer("")
+    write_folder(tmp_path, parts, None)
+    with pytest.raises(tw.UnsupportedError, match=r"'qweight'.*quantization_config is missing"):
+        tw.Model(plain, weights=tmp_path)
+    write_folder(tmp_path, parts, GPTQ)
+    np.testing.assert_allclose(tw.Model(plain, weights=tmp_path)(x), values.T, rtol=1e-5)
+
+    program = export(Decoding(), x)
+    np.testing.assert_array_equal(tw.Model(program)(x), np.ones(SHAPE[::-1]))
+    codes = {"weight": np.full(SHAPE, 3, np.int8), "weight_scale": np.full((SHAPE[0], 1), 2, "f4")}
+    np.testing.assert_array_equal(tw.Model(program, weights=codes)(x), np.full(SHAPE[::-1], 6))
