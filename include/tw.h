@@ -941,9 +941,9 @@ typedef struct tw_linear_options {
 
   /* 0 keeps the weight's dtype. To be quantized, the weight must be finite and not float64.
    *
-   * On the CPU, TW_INT8 rounds each row of the weight, and later each row of x, to multiples of its
-   * largest magnitude over 127, and multiplies the resulting integers exactly. K must be at most
-   * 131,071. A row of x that isn't all finite gives a row of NaN.
+   * On the CPU, TW_INT8 and TW_INT4 round the weight to that many bits, with a scale for each 32
+   * weights of a row. Each call rounds x to int8 in such blocks too. A row of x that isn't all
+   * finite gives a row of NaN. docs/quantization.md has the errors.
    *
    * On a GPU, TW_INT8 and TW_INT4 store each weight as code * scale + offset, with a scale and an
    * offset for each 32 weights of a row. x is not rounded. tw_linear_new() then waits for `stream`.

@@ -43,7 +43,7 @@ const (
 	Bits16         DType = C.TW_BITS16
 )
 
-// Int4 is a value for LinearOptions.Quantize. No tensor has this dtype.
+// Int4 is a value for the option Quantize. No tensor has this dtype.
 const Int4 DType = C.TW_INT4
 
 // String returns torch's name for the dtype, such as "bfloat16".

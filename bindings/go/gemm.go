@@ -83,9 +83,8 @@ type LinearOptions struct {
 	Activation Activation
 	Kernel     string // one of CPUKernels, or on a GPU of CUDAKernels
 
-	// Quantize is Int8, or on a GPU also Int4. The CPU rounds each row of the weight, and later each
-	// row of x, to multiples of its largest magnitude over 127, and multiplies those exactly. A GPU
-	// rounds only the weight, with a scale and an offset for each 32 weights of a row.
+	// Quantize is Int8 or Int4, and rounds the weight to that many bits in blocks of 32 along a row.
+	// The CPU also rounds x to int8 in such blocks, and a GPU doesn't round x.
 	Quantize DType
 
 	Stream    Stream // on a GPU, where the weights are copied

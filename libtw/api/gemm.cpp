@@ -7,6 +7,7 @@
 #include "backend/cuda/tenure.h"
 #include "ops/activations.h"
 #include "ops/gemm/cpu/linear.h"
+#include "ops/gemm/cpu/quantize.h"
 #include "ops/gemm/cuda/gemm.h"
 #include "ops/gemm/cuda/linear.h"
 #include "tensor/quantized.h"
@@ -50,11 +51,17 @@ cuda::Settings gpu_settings(const Options &options) {
   return {options.kernel, checked_activation(options.activation), allows_tf32(options.flags)};
 }
 
-// Whether the codes already are what `quantize` asks for, so that rounding them again would only
+// Codes that already are what `quantize` asks for are kept, since rounding them again would only
 // add error.
-bool satisfies(const Coding &coding, tw_dtype quantize) {
-  if (quantize == TW_INT4) return coding.bits <= 4;
-  return quantize == 0 || (quantize == TW_INT8 && (coding.bits <= 4 || coding.levels.empty()));
+Quantized requantized(Quantized codes, tw_dtype quantize) {
+  const Coding &coding = codes->coding();
+  const bool is_int4 = coding.bits <= 4, is_int8 = is_int4 || coding.levels.empty();
+  if (!quantize || (quantize == TW_INT4 && is_int4) || (quantize == TW_INT8 && is_int8))
+    return codes;
+  const auto read = [codes](int64_t first, int64_t count, float *into) {
+    codes->read_values(first, count, into);
+  };
+  return gemm::quantize(coding.rows, coding.columns, read, quantize);
 }
 
 }  // namespace
@@ -125,15 +132,15 @@ tw_status tw_linear_new(const tw_view *weight, const tw_view *bias, const tw_lin
 
 tw_status tw_linear_from_tensor(const tw_tensor *weight, const tw_view *bias,
                                 const tw_linear_options *given, tw_linear **out, tw_error *err) {
-  bool keeps_codes = false;
+  Quantized codes;
   tw_status status = guard(err, [&] {
     tw_linear *&result = required(out, "out");
     const tw_linear_options options = read_options(given);
     const Tensor &tensor = required(weight, "weight").tensor;
-    const Quantized codes = tensor.layout().ndim() == 2 ? codes_of(tensor) : nullptr;
-    keeps_codes = codes && satisfies(codes->coding(), options.quantize) && !any_is_on_gpu(bias);
+    if (tensor.layout().ndim() == 2 && !any_is_on_gpu(bias)) codes = codes_of(tensor);
+    if (codes) codes = requantized(codes, options.quantize);
     // The elements of a mapped file are compared with its checksum before they are copied.
-    if (!keeps_codes) return tensor.load();
+    if (!codes) return tensor.load();
     using Layer = decltype(tw_linear::layer);
     const std::optional<View> biases = optional_view(bias);
     const gemm::Settings settings = cpu_settings(options);
@@ -141,7 +148,7 @@ tw_status tw_linear_from_tensor(const tw_tensor *weight, const tw_view *bias,
       return new tw_linear{Layer(std::in_place_type<gemm::Linear>, *codes, biases, settings)};
     });
   });
-  if (status != TW_OK || keeps_codes) return status;
+  if (status != TW_OK || codes) return status;
   tw_view view;
   status = tw_tensor_data(weight, &view, err);
   return status == TW_OK ? tw_linear_new(&view, bias, given, out, err) : status;

@@ -9,7 +9,8 @@ namespace tw {
 
 using TextEntries = std::vector<std::pair<std::string, std::string>>;
 
-// Whether `part` only wraps other parts of a quantized weight, and so becomes a note in the metadata.
+// Whether `part` only wraps other parts of a quantized weight, and so becomes a note in the
+// metadata.
 bool is_carried_wrapper(const Leaf &part, const quantized::Group *group);
 
 class CarriedScheme {

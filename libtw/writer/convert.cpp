@@ -100,8 +100,9 @@ class Conversion {
         faults.emplace(entry.group, concat("it belongs with ", quote(old_name(entry))));
     }
     for (Entry &entry : entries_) {
-      if (entry.problem.empty() && faults.contains(entry.group))
-        entry.problem = faults[entry.group] + ", which can't be read";
+      if (!entry.problem.empty() || !faults.contains(entry.group)) continue;
+      entry.problem = faults[entry.group] + ", which can't be read";
+      drops_readable_parts_ = true;
     }
   }
 
@@ -172,7 +173,8 @@ class Conversion {
 
   bool may_keep_nesting() const {
     return writes_torch() && save_.max_shard_bytes == 0 && !selection_.renames &&
-           entries_.size() == input_.count() && (!converts_floats() || input_.groups().all.empty());
+           entries_.size() == input_.count() && !drops_readable_parts_ &&
+           (!converts_floats() || input_.groups().all.empty());
   }
 
   // Returns the input's whole value, in which each module becomes the flat dict of its tensors.
@@ -356,6 +358,7 @@ class Conversion {
   const CarriedScheme scheme_{input_};
   const OmitScalar is_of_scheme_ = [this](std::string_view name) { return scheme_.owns(name); };
   TextEntries scheme_metadata_;
+  bool drops_readable_parts_ = false;
   std::optional<Tree> tree_;
   ValueArena arena_;
   std::set<std::string> replaced_classes_;

@@ -118,8 +118,11 @@ class Linear:
     float64 weights, and else in float32. ``kernel`` is one of ``tw.cpu_kernels()``. Threads may
     share a layer.
 
-    On the CPU, ``quantize="int8"`` rounds each row of the weight, and later each row of ``x``, to
-    multiples of its largest magnitude over 127, and multiplies those exactly.
+    On the CPU, ``quantize="int8"`` and ``"int4"`` round the weight to that many bits, with a scale
+    for each 32 weights of a row. Each call rounds ``x`` to int8 in such blocks too.
+
+    A quantized weight from a checkpoint, or consecutive rows of one, keeps its codes. It is rounded
+    again only if ``quantize`` asks for fewer bits, or for int8 where the codes are 8-bit floats.
 
     A weight on a GPU makes a layer there. ``kernel`` and ``tf32`` are then as for ``tw.matmul``.
     ``quantize="int4"`` and ``"int8"`` keep a code of that many bits for each weight, and a scale

@@ -5,11 +5,11 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
+from support.recorded import RECORDINGS
 
 import tw
 from support.coded import FP8, GPTQ, fp8_layer, gptq_layer, write_folder
 from support.gguf_files import Type, values_of, write_gguf
-from support.recorded import RECORDINGS
 
 PARTS, WEIGHT = gptq_layer("m.q.")
 NORM = {"m.norm.weight": np.ones(4, np.float32)}

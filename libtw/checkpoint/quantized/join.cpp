@@ -15,7 +15,8 @@ namespace {
 bool may_be_codes(const Leaf &leaf) {
   const DTypeInfo &type = info(leaf.layout.dtype);
   if (leaf.wrapper.present()) return true;
-  return type.kind == DTypeKind::Float ? type.size == 1 : type.kind != DTypeKind::Bool && type.size <= 4;
+  return type.kind == DTypeKind::Float ? type.size == 1
+                                       : type.kind != DTypeKind::Bool && type.size <= 4;
 }
 
 // Wide floats hold codes only if bitsandbytes has labelled its bytes so, or a tool has cast them.
@@ -41,7 +42,8 @@ class Finder final : public Siblings {
     for (size_t i = 0; i < count; ++i) {
       const Value tensor = stored_.values[i];
       if (!examines_all && !may_be_codes(*document_.leaf(tensor))) continue;
-      if (!is_taken_[i] && !restored_.names.find(stored_.names[i])) examine(stored_.names[i], tensor);
+      if (!is_taken_[i] && !restored_.names.find(stored_.names[i]))
+        examine(stored_.names[i], tensor);
     }
     // A wrapper is restored after the wrappers inside it.
     for (size_t i = restored_.values.size(); i-- > 0;)
@@ -197,7 +199,9 @@ bool decode_alike(const Leaf &a, const Leaf &b) {
          (codes && others ? join_rows({codes, others}) != nullptr : codes == others);
 }
 
-Groups find_groups(const Named &stored, Document &document) { return Finder(stored, document).run(); }
+Groups find_groups(const Named &stored, Document &document) {
+  return Finder(stored, document).run();
+}
 
 std::optional<Named> join(const Named &stored, const Groups &groups, Budget &budget) {
   const auto is_decoded = [](const Group &group) { return group.weight.present(); };

@@ -19,7 +19,15 @@ from tw._text import counted, listed, printable
 from tw.utils import _names
 from tw.utils._renaming import Renaming, renamed
 from tw.utils._rollback import restored_on_error
-from tw.utils._values import Stored, holds_codes, is_batch_count, is_weight, tensors_in, value_for, vanishes
+from tw.utils._values import (
+    Stored,
+    holds_codes,
+    is_batch_count,
+    is_weight,
+    tensors_in,
+    value_for,
+    vanishes,
+)
 
 Shape: TypeAlias = tuple[int, ...]
 
