@@ -79,11 +79,20 @@ class Driver {
     return {rows, static_cast<int>(count), group.keys(), group.values(), scale_, scoring_.cap};
   }
 
-  // Leaves out the keys after the last one that a row sees, so that a kernel doesn't prefetch them.
-  static Task without_unseen(Task task) {
-    const auto last = std::ranges::max(std::span(task.rows, task.count), {}, &Row::end);
-    task.keys.rows = task.values.rows = last.end;
-    return task;
+  // The keys of `row` that the part with that number visits.
+  static Row part_of(Row row, int64_t part, int64_t parts) {
+    const int64_t length = round_up(ceil_div(row.end - row.begin, parts), kPartMultiple);
+    row.begin += part * length;
+    row.end = std::min(row.end, row.begin + length);
+    if (row.end <= row.begin) row.begin = row.end = 0;
+    return row;
+  }
+
+  // The rows of `matrix` that `row` visits.
+  static Matrix visited(Matrix matrix, const Row &row) {
+    matrix.data += row.begin * matrix.stride;
+    matrix.rows = row.end - row.begin;
+    return matrix;
   }
 
   // Calls `body(task, rows, scratch)`, where `rows` has room for the rows of any task.
@@ -110,7 +119,7 @@ class Driver {
       const std::span<Row> rows(memory, start_of(task % shares + 1) - first);
       group.describe(first, rows);
       narrow<T>(rows);
-      Task work = without_unseen(task_for(group, memory, std::ssize(rows)));
+      Task work = task_for(group, memory, std::ssize(rows));
       if (task + 1 < groups_ * shares) {
         const Group<T> next(operands_, (task + 1) / shares);
         work.ahead = {group.rows_in(operands_.out, first, work.count),
@@ -131,15 +140,18 @@ class Driver {
     for_each_task(
         groups_ * parts, rows_, threads, [&](int64_t task, Row *rows, std::byte *scratch) {
           const Group<T> group(operands_, task / parts);
-          std::copy_n(narrowed + task / parts * rows_, rows_, rows);
-          const Task work = without_unseen(task_for(group, rows, rows_));
+          const auto row_of = [&](int64_t number, int64_t row) {
+            return part_of(narrowed[number / parts * rows_ + row], number % parts, parts);
+          };
           for (int64_t i = 0; i < rows_; ++i) {
-            Row &row = rows[i];
-            const int64_t length = round_up(ceil_div(row.end - row.begin, parts), kPartMultiple);
-            row.begin += task % parts * length;
-            row.end = std::min(row.end, row.begin + length);
-            if (row.end <= row.begin) row.begin = row.end = 0;
-            row.out = reinterpret_cast<std::byte *>(partial(task, i));
+            rows[i] = row_of(task, i);
+            rows[i].out = reinterpret_cast<std::byte *>(partial(task, i));
+          }
+          Task work = task_for(group, rows, rows_);
+          if (task + 1 < groups_ * parts) {
+            const Group<T> next(operands_, (task + 1) / parts);
+            work.ahead.keys = visited(next.keys(), row_of(task + 1, 0));
+            work.ahead.values = visited(next.values(), row_of(task + 1, 0));
           }
           kernel_.run(work, scratch);
           for (int64_t i = 0; i < rows_; ++i) {

@@ -15,7 +15,8 @@ class FewQueries {
   using Vector = typename S::Vector;
   using Block = typename P::Block;
   static constexpr int kLanes = S::kLanes;
-  static constexpr int kBlockKeys = 64, kKeysPerTurn = 8;
+  // A block's keys and values fit in the L1 cache for heads of up to 128 elements.
+  static constexpr int kBlockKeys = 32, kKeysPerTurn = 8;
   // The largest tile of the product with the values that fits in registers.
   static constexpr int kFittingRows = Set::kRegisters > 16 ? 4 : 3, kMixedVectors = 4;
   static constexpr int kMixedRows = kFittingRows < kLanes ? kFittingRows : kLanes;
@@ -26,15 +27,15 @@ class FewQueries {
   static int64_t scratch_bytes(const Task &task) { return Layout(task).size * P::kSize; }
 
   static void run(const Task &task, std::byte *memory) {
-    FewQueries kernel(task, reinterpret_cast<T *>(memory));
     const Span all = hull_of(task.rows, task.count);
-    kernel.prefetcher_.start(all & Span{all.begin, all.begin + kBlockKeys}, 1);
-    kernel.prefetcher_.take_turn();
+    FewQueries kernel(task, all, reinterpret_cast<T *>(memory));
     for (int64_t first = all.begin; first < all.end; first += kBlockKeys) {
       const Span block = all & Span{first, first + kBlockKeys};
-      // The keys after a task's last block are usually the start of this thread's next task.
-      kernel.prefetcher_.start({block.end, block.end + kBlockKeys}, kernel.count_turns(block));
-      if (!kernel.write_terms(block)) continue;
+      kernel.prefetcher_.spread(block.size(), kernel.count_turns(block));
+      if (!kernel.write_terms(block)) {
+        kernel.prefetch_now(block.size());
+        continue;
+      }
       for (int64_t key = block.begin; key < block.end; key += kLanes) {
         kernel.score(block & Span{key, key + kLanes}, key - first);
       }
@@ -58,8 +59,10 @@ class FewQueries {
     int64_t key_size, value_size, sums, keys, values, size;
   };
 
-  FewQueries(const Task &task, T *scratch)
-      : task_(task), layout_(task), scratch_(scratch), prefetcher_(task) {
+  FewQueries(const Task &task, Span all, T *scratch)
+      : task_(task), layout_(task), scratch_(scratch), prefetcher_(task, all) {
+    // The prefetcher stays one block ahead.
+    prefetch_now(kBlockKeys);
     const T scale = static_cast<T>(task.scale);
     for (int row = 0; row < task.count; ++row) {
       peak_[row] = S::splat(P::kHidden);
@@ -73,6 +76,11 @@ class FewQueries {
   }
 
   T *sums_of(int64_t row) const { return scratch_ + layout_.sums + row * layout_.value_size; }
+
+  void prefetch_now(int64_t keys) {
+    prefetcher_.spread(keys, 1);
+    prefetcher_.take_turn();
+  }
 
   // The prefetcher has a turn for each row in score() and weigh(), and for each few keys of a tile.
   int64_t count_turns(Span block) const {
@@ -117,8 +125,11 @@ class FewQueries {
   bool write_terms(Span block) {
     typename S::Mask is_seen{};
     for (int row = 0; row < task_.count; ++row) {
+      const Row &given = task_.rows[row];
+      const bool is_plain = !given.mask && !given.bias && given.begin <= block.begin &&
+                            block.begin + kBlockKeys <= given.end;
       for (int64_t key = 0; key < block.size(); key += kLanes) {
-        const Vector terms = P::terms_of(task_.rows[row], block.begin + key);
+        const Vector terms = is_plain ? Vector{} : P::terms_of(given, block.begin + key);
         is_seen |= terms != P::kHidden;
         S::store(scores_[row] + key, terms);
       }
@@ -198,16 +209,18 @@ class FewQueries {
                              ? P::in_place(task_.values, block.begin)
                              : P::pack(task_.values, block, scratch_ + layout_.values);
     const int64_t size = task_.values.columns;
-    for (int64_t row = 0; row < task_.count; row += kMixedRows) {
-      with_constant<kMixedRows>(task_.count - row, [&]<int kRows>() {
-        int64_t column = 0;
-        for (; size - column > (kMixedVectors - 1) * kLanes; column += kMixedVectors * kLanes) {
-          mix_tile<kRows, kMixedVectors>(row, column, values, block.size());
-        }
-        for (; column < size; column += kLanes) {
-          mix_tile<kRows, 1>(row, column, values, block.size());
-        }
-      });
+    for (int64_t column = 0; column < size;) {
+      const bool is_wide = size - column > (kMixedVectors - 1) * kLanes;
+      for (int64_t row = 0, height; row < task_.count; row += height) {
+        // A tile of one row can't hide the latency of a multiply-add.
+        const int64_t left = task_.count - row;
+        height = left == kMixedRows + 1 ? kMixedRows - 1 : least(left, kMixedRows);
+        with_constant<kMixedRows>(height, [&]<int kRows>() {
+          is_wide ? mix_tile<kRows, kMixedVectors>(row, column, values, block.size())
+                  : mix_tile<kRows, 1>(row, column, values, block.size());
+        });
+      }
+      column += is_wide ? kMixedVectors * kLanes : kLanes;
     }
   }
 

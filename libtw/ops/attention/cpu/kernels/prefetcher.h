@@ -52,34 +52,62 @@ class Prefetcher {
   int64_t rows_ = 0, rows_per_turn_ = 0;
 };
 
-// Prefetches keys and their values at an even pace. A kernel that waits for memory needs its
-// requests spread over all of its work, since memory idles in any stretch that makes none.
+// Prefetches a task's keys and values in order, and then the first ones of the next task. A kernel
+// that waits for memory must spread its requests over all of its work, since memory idles in any
+// stretch that makes none.
 class PacedPrefetcher {
  public:
-  explicit PacedPrefetcher(const Task &task) : task_(task) {}
+  PacedPrefetcher(const Task &task, Span keys)
+      : keys_(task.keys, keys), values_(task.values, keys), task_(task), left_(keys.size()) {}
 
-  // Spreads `keys` over that many calls of take_turn().
-  void start(Span keys, int64_t turns) {
-    next_ = keys.begin;
-    end_ = least(keys.end, task_.keys.rows);
-    due_ = next_ * kUnit;
-    pace_ = (end_ - next_) * kUnit / turns + 1;
-  }
+  // Spreads the next `count` keys over that many calls of take_turn().
+  void spread(int64_t count, int64_t turns) { pace_ = (count * kUnit + turns - 1) / turns; }
 
   TW_INLINE void take_turn() {
-    due_ += pace_;
-    const Span keys = {next_, least(due_ / kUnit, end_)};
-    if (keys.is_empty()) return;
-    prefetch(task_.keys, keys);
-    prefetch(task_.values, keys);
-    next_ = keys.end;
+    for (due_ += pace_; due_ >= kUnit; due_ -= kUnit) {
+      if (left_ == 0 && !move_on()) continue;
+      --left_;
+      keys_.fetch();
+      values_.fetch();
+    }
   }
 
  private:
   static constexpr int64_t kUnit = 1 << 10;  // `due_` and `pace_` count keys in fixed point
 
+  struct Cursor {
+    Cursor(const Matrix &matrix, Span rows)
+        : data(matrix.data),
+          offset(rows.begin * matrix.stride),
+          stride(matrix.stride),
+          bytes(matrix.columns * item_size(matrix)) {}
+
+    // Most heads fill whole pairs of cache lines.
+    TW_INLINE void fetch() {
+      for (int64_t at = 0; at < bytes; at += 2 * gemm::kCacheLine) {
+        gemm::prefetch(data, offset + at);
+        gemm::prefetch(data, offset + at + gemm::kCacheLine);
+      }
+      offset += stride;
+    }
+
+    const std::byte *data;
+    int64_t offset, stride, bytes;
+  };
+
+  bool move_on() {
+    if (has_moved_on_) return false;
+    has_moved_on_ = true;
+    left_ = task_.ahead.keys.rows;
+    keys_ = {task_.ahead.keys, {0, left_}};
+    values_ = {task_.ahead.values, {0, left_}};
+    return left_ > 0;
+  }
+
+  Cursor keys_, values_;
   const Task &task_;
-  int64_t next_ = 0, end_ = 0, due_ = 0, pace_ = 0;
+  int64_t left_, due_ = 0, pace_ = 0;
+  bool has_moved_on_ = false;
 };
 
 }  // namespace
