@@ -137,28 +137,28 @@ class Driver {
     const auto partial = [&](int64_t task, int64_t row) {
       return workspace + (task * rows_ + row) * (size_ + 2);
     };
-    for_each_task(
-        groups_ * parts, rows_, threads, [&](int64_t task, Row *rows, std::byte *scratch) {
-          const Group<T> group(operands_, task / parts);
-          const auto row_of = [&](int64_t number, int64_t row) {
-            return part_of(narrowed[number / parts * rows_ + row], number % parts, parts);
-          };
-          for (int64_t i = 0; i < rows_; ++i) {
-            rows[i] = row_of(task, i);
-            rows[i].out = reinterpret_cast<std::byte *>(partial(task, i));
-          }
-          Task work = task_for(group, rows, rows_);
-          if (task + 1 < groups_ * parts) {
-            const Group<T> next(operands_, (task + 1) / parts);
-            work.ahead.keys = visited(next.keys(), row_of(task + 1, 0));
-            work.ahead.values = visited(next.values(), row_of(task + 1, 0));
-          }
-          kernel_.run(work, scratch);
-          for (int64_t i = 0; i < rows_; ++i) {
-            partial(task, i)[size_] = static_cast<T>(rows[i].peak);
-            partial(task, i)[size_ + 1] = static_cast<T>(rows[i].total);
-          }
-        });
+    for_each_task(groups_ * parts, rows_, threads,
+                  [&](int64_t task, Row *rows, std::byte *scratch) {
+                    const Group<T> group(operands_, task / parts);
+                    const auto row_of = [&](int64_t number, int64_t row) {
+                      return part_of(narrowed[number / parts * rows_ + row], number % parts, parts);
+                    };
+                    for (int64_t i = 0; i < rows_; ++i) {
+                      rows[i] = row_of(task, i);
+                      rows[i].out = reinterpret_cast<std::byte *>(partial(task, i));
+                    }
+                    Task work = task_for(group, rows, rows_);
+                    if (task + 1 < groups_ * parts) {
+                      const Group<T> next(operands_, (task + 1) / parts);
+                      work.ahead.keys = visited(next.keys(), row_of(task + 1, 0));
+                      work.ahead.values = visited(next.values(), row_of(task + 1, 0));
+                    }
+                    kernel_.run(work, scratch);
+                    for (int64_t i = 0; i < rows_; ++i) {
+                      partial(task, i)[size_] = static_cast<T>(rows[i].peak);
+                      partial(task, i)[size_ + 1] = static_cast<T>(rows[i].total);
+                    }
+                  });
 
     for (int64_t index = 0; index < groups_; ++index) {
       Row *const rows = narrowed + index * rows_;
