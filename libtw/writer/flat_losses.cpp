@@ -4,6 +4,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "checkpoint/document/values.h"
 #include "core/text.h"
 
 namespace tw {
@@ -24,6 +25,20 @@ bool is_framework_entry(const Checkpoint &checkpoint, const tw_scalar &scalar) {
          });
 }
 
+// A GGUF's vocabulary would become a header with an entry for each token, and still might not fit.
+NameTable long_arrays_of(const Checkpoint &checkpoint, Notes &notes) {
+  constexpr size_t kMaxItems = 1024;
+  NameTable table;
+  if (checkpoint.format() != std::string_view("gguf")) return table;
+  Names names;
+  const Values entries = entries_in(checkpoint.document().root);
+  for (size_t i = 0; i < entries.size(); i += 2) {
+    if (items_in(entries[i + 1]).size() > kMaxItems) table.insert(names.emplace_back(entries[i].text()));
+  }
+  notes.add_list(Loss, "left out the metadata's long arrays, which a .pt would keep", names);
+  return table;
+}
+
 }  // namespace
 
 Items scalars_as_metadata(const Checkpoint &checkpoint, const OmitScalar &omit, ValueArena &arena,
@@ -34,9 +49,10 @@ Items scalars_as_metadata(const Checkpoint &checkpoint, const OmitScalar &omit, 
   keys.insert("format");
   Names as_text, renamed, left_out;
   size_t size = 0;
+  const NameTable long_arrays = long_arrays_of(checkpoint, notes);
   for (const tw_scalar &scalar : checkpoint.metadata()) {
     const std::string name(view_of(scalar.name));
-    if (omit(name)) continue;
+    if (omit(name) || long_arrays.find(name.substr(0, name.rfind('.')))) continue;
     std::string text =
         scalar_text({scalar.kind, scalar.integer, scalar.real, scalar.text, nullptr, nullptr, 0});
     if (!is_utf8(name) || !is_utf8(text) || size + name.size() + text.size() > kMaxMetadataBytes) {

@@ -4,7 +4,8 @@ import argparse
 import json
 import math
 from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterator
+from itertools import groupby, islice
 from typing import Any
 
 import tw
@@ -18,6 +19,7 @@ from tw._text import byte_size, counted, print_table, print_warnings, printable,
 
 MAX_METADATA_ROWS = 100
 MAX_VALUE_CHARACTERS = 100
+MAX_ARRAY_ITEMS = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +40,8 @@ def _selected_metadata(
 ) -> tuple[dict[str, Scalar], int]:
     """Return the selected scalars, or at least those to be shown, and the number selected."""
     if not args.include and not args.exclude:
-        return checkpoint._first_scalars(None if args.json else MAX_METADATA_ROWS)
+        needs_all = args.json or checkpoint.format == "gguf"
+        return checkpoint._first_scalars(None if needs_all else MAX_METADATA_ROWS)
     found = {n: v for n, v in checkpoint.metadata.items() if options.is_selected(n, args)}
     return found, len(found)
 
@@ -163,6 +166,36 @@ def _print_tensors(report: Report, flat: bool) -> None:
     print_table(table, "<<<>" + ">" * len(extra) + "<")
 
 
+def _rows_of_arrays(metadata: dict[str, Scalar]) -> Iterator[tuple[str, str]]:
+    """Give each array one row, since a GGUF's vocabulary has many thousands of items."""
+
+    def array_of(name: str) -> str:
+        array, _, index = name.rpartition(".")
+        return array if array and index.isdecimal() else name
+
+    for array, group in groupby(metadata, array_of):
+        names = list(group)
+        if names[0] != f"{array}.0":
+            yield from ((name, _shown(metadata[name])) for name in names)
+            continue
+        items = ", ".join(_shown(metadata[name]) for name in names[:MAX_ARRAY_ITEMS])
+        is_long = len(names) > MAX_ARRAY_ITEMS
+        yield array, f"[{items}, ...] ({len(names):,} items)" if is_long else f"[{items}]"
+
+
+def _print_metadata(report: Report) -> None:
+    if report.format == "gguf":
+        rows = list(_rows_of_arrays(report.metadata))
+        count = len(rows)
+    else:
+        rows = [(n, _shown(v)) for n, v in islice(report.metadata.items(), MAX_METADATA_ROWS)]
+        count = report.metadata_count
+    shown = ((printable(name), text) for name, text in rows[:MAX_METADATA_ROWS])
+    print_table([("metadata", "value"), *shown], "<<")
+    if count > MAX_METADATA_ROWS:
+        print(f"... and {count - MAX_METADATA_ROWS:,} more, which --json lists")
+
+
 def _print_text(report: Report, flat: bool) -> None:
     totals = [
         report.format,
@@ -188,10 +221,7 @@ def _print_text(report: Report, flat: bool) -> None:
         _print_tensors(report, flat)
     if report.metadata:
         print()
-        first = islice(report.metadata.items(), MAX_METADATA_ROWS)
-        print_table([("metadata", "value"), *((printable(n), _shown(v)) for n, v in first)], "<<")
-        if report.metadata_count > MAX_METADATA_ROWS:
-            print(f"... and {report.metadata_count - MAX_METADATA_ROWS:,} more, which --json lists")
+        _print_metadata(report)
     if report.globals:
         print()
         refused = "refused by torch.load's safe mode"

@@ -61,11 +61,7 @@ def test_quantized_types_bit_for_bit(path, kind):
     shapes = {"matrix": (400, 768), "vector": (256,), "experts": (3, 5, 512)}
     blocks = {name: random_blocks(kind, shape) for name, shape in shapes.items()}
     write_gguf(path, {name: (data, kind) for name, data in blocks.items()})
-    checkpoint, raw, loaded = (
-        tw.open(path),
-        tw.open(path, raw=True),
-        tw.load(path, framework="numpy"),
-    )
+    checkpoint, raw, loaded = tw.open(path), tw.open(path, raw=True), tw.load(path, framework="numpy")
     assert checkpoint.format == "gguf"
     for name, data in blocks.items():
         assert_same_bits(checkpoint[name].numpy(), values_of(data, kind))
@@ -272,9 +268,37 @@ def test_metadata_counts_against_the_index_limit():
         tw.open(content, max_index_bytes=10**6)
 
 
+@pytest.mark.parametrize("extension", ["safetensors", "pt", "npz"])
+def test_a_conversion_keeps_the_blocks_and_opens_as_the_same_weights(path, extension):
+    output = path.with_suffix(f".{extension}")
+    write_gguf(path, TENSORS, {"list": ["a", "b"]})
+    assert main(["convert", str(path), str(output)]) == 0
+    assert_holds_tensors(tw.open(output))
+    np.testing.assert_array_equal(tw.open(output, raw=True)["a.weight"].numpy(), BLOCKS)
+
+
+def test_a_conversion_to_safetensors_leaves_out_the_vocabulary(path, capsys):
+    write_gguf(path, TENSORS, {"tokens": ["a"] * 2000, "few": [3], "n": 4})
+    for extension in (".pt", ".safetensors"):
+        assert main(["convert", str(path), str(path.with_suffix(extension))]) == 0
+    assert "long arrays, which a .pt would keep: tokens" in capsys.readouterr().out
+    assert tw.load(path.with_suffix(".pt"), framework="numpy")["tokens"] == ["a"] * 2000
+    metadata = tw.open(path.with_suffix(".safetensors")).metadata
+    assert (metadata["few.0"], metadata["n"], "tokens.0" in metadata) == ("3", "4", False)
+
+
 def test_salvage(path):
     path.write_bytes(write_gguf(path, TENSORS).read_bytes()[:-70])
     assert main(["convert", "--salvage", str(path), str(path.with_suffix(".pt"))]) == 0
     salvaged = tw.open(path.with_suffix(".pt"))
     assert list(salvaged) == ["a.weight", "b", "c"]
     assert_same_bits(salvaged["a.weight"].numpy(), values_of(BLOCKS, Type.Q4_K))
+
+
+def test_inspect_names_the_types_and_folds_a_vocabulary(path, capsys):
+    write_gguf(path, TENSORS, {"tokens": [f"t{i}" for i in range(500)], "later": [7] * 20, "n": 3})
+    assert main(["inspect", str(path)]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) < 25
+    for words in [("Q4_K", "4.5"), ("tokens", "'t0'", "500"), ("later", "20"), ("n ", "3")]:
+        assert any(all(word in line for word in words) for line in lines), words
