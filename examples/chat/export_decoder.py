@@ -13,7 +13,7 @@ from transformers.cache_utils import StaticLayer
 from transformers.configuration_utils import get_head_shapes
 
 
-class Layer(StaticLayer):
+class Layer(StaticLayer):  # type: ignore[no-untyped-call]
     """One layer's cache during a call. It may store a narrower dtype than the model computes in."""
 
     def __init__(self, keys: torch.Tensor, values: torch.Tensor, start: torch.Tensor) -> None:
@@ -21,9 +21,11 @@ class Layer(StaticLayer):
         self.keys, self.values, self.cumulative_length = keys, values, start.clone()
         self.device, self.dtype, self.is_initialized = keys.device, keys.dtype, True
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
-        stored = super().update(keys.to(self.dtype), values.to(self.dtype))
-        return tuple(each.to(keys.dtype) for each in stored)
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *args: Any, **kwargs: Any
+    ) -> Any:
+        stored = super().update(key_states.to(self.dtype), value_states.to(self.dtype))
+        return tuple(each.to(key_states.dtype) for each in stored)
 
 
 class Decoder(torch.nn.Module):

@@ -33,7 +33,8 @@ NameTable long_arrays_of(const Checkpoint &checkpoint, Notes &notes) {
   Names names;
   const Values entries = entries_in(checkpoint.document().root);
   for (size_t i = 0; i < entries.size(); i += 2) {
-    if (items_in(entries[i + 1]).size() > kMaxItems) table.insert(names.emplace_back(entries[i].text()));
+    if (items_in(entries[i + 1]).size() > kMaxItems)
+      table.insert(names.emplace_back(entries[i].text()));
   }
   notes.add_list(Loss, "left out the metadata's long arrays, which a .pt would keep", names);
   return table;

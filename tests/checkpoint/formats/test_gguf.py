@@ -61,7 +61,11 @@ def test_quantized_types_bit_for_bit(path, kind):
     shapes = {"matrix": (400, 768), "vector": (256,), "experts": (3, 5, 512)}
     blocks = {name: random_blocks(kind, shape) for name, shape in shapes.items()}
     write_gguf(path, {name: (data, kind) for name, data in blocks.items()})
-    checkpoint, raw, loaded = tw.open(path), tw.open(path, raw=True), tw.load(path, framework="numpy")
+    checkpoint, raw, loaded = (
+        tw.open(path),
+        tw.open(path, raw=True),
+        tw.load(path, framework="numpy"),
+    )
     assert checkpoint.format == "gguf"
     for name, data in blocks.items():
         assert_same_bits(checkpoint[name].numpy(), values_of(data, kind))
