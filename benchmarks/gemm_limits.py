@@ -16,11 +16,12 @@ from gemm_products import Array, aligned
 from gemm_suites import Case
 
 # The loop that gives the peak, and the size of a weight.
-LIMITS = {
+LIMITS: dict[str, tuple[str, float]] = {
     "limit": ("multiply_add", 4),
     "limit-half": ("multiply_add", 2),
     "limit-bf16": ("dot_bfloat16", 2),
-    "limit-int8": ("dot_int8", 1),
+    "limit-int8": ("dot_int8", 8.5 / 8),
+    "limit-int4": ("dot_int8", 4.5 / 8),
 }
 
 
@@ -68,5 +69,5 @@ class Limit:
             return math.nan
         steps = (ctypes.c_long(2 * 10**6), ctypes.c_float(0.5))
         peak = self._rate(self._peak, [steps] * self._threads)
-        size = case.n * case.k * self._weight_size
+        size = round(case.n * case.k * self._weight_size)
         return max(case.operations / peak, size / self.bandwidth(size))

@@ -152,6 +152,7 @@ CONTESTANTS = {
     "tw-w-bf16": Contestant(partial(tw_linear, w_type=BFLOAT16)),
     "tw-bf16": Contestant(partial(tw_linear, x_type=BFLOAT16, w_type=BFLOAT16), 0.03),
     "tw-int8": Contestant(partial(tw_linear, quantize="int8"), 0.1),
+    "tw-int4": Contestant(partial(tw_linear, quantize="int4"), 0.5),
     "tw-on-torch": Contestant(partial(on_tensors, ours=True)),
     "tw-plain-b": Contestant(partial(on_tensors, ours=True, plain_b=True)),
     "tw-indexed": Contestant(tw_indexed, is_indexed=True),

@@ -81,6 +81,7 @@ SUITES = {
             for peers in (FLOAT32, ("torch-int8", "torch-int-mm"), ("limit-int8",))
         ],
     ),
+    "int4": Suite(LAYERS, [Comparison("tw-int4", peers) for peers in (FLOAT32, ("limit-int4",))]),
     "small": Suite(
         [Case(8, 8, 8)],
         [Comparison(ours, ("torch-mm",)) for ours in ("tw-matmul", "tw-on-torch")],

@@ -210,7 +210,10 @@ PackedMatrices Compiler::pack(Value weight) {
   const int64_t bits = codes ? codes->coding().bits : asked ? asked : 8 * info(weight.dtype()).size;
   check_size(Checked(elements_in(weight) / 8) * bits + spent_);
   PackedMatrices packed = cpu::pack(weight, cpu_, [&](Value rows) { return evaluate(rows); });
-  for (const gemm::PackedWeight &matrix : packed.matrices) spend(matrix.byte_count());
+  for (gemm::PackedWeight &matrix : packed.matrices) {
+    spend(matrix.byte_count());
+    matrix.move_to(packed_weights_);
+  }
   return packed;
 }
 

@@ -1,6 +1,7 @@
 // Prepares a graph for the CPU: computes its constants, and gives each other node a kernel.
 #pragma once
 
+#include "core/huge_page_pool.h"
 #include "model/cpu/kernel.h"
 #include "model/plan/schedule.h"
 
@@ -31,6 +32,7 @@ class Compiler {
   const Cpu cpu_;
   const int64_t max_bytes_;
   int64_t spent_ = 0;
+  HugePagePool packed_weights_;
 };
 
 }  // namespace tw::model::cpu

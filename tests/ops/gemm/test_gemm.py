@@ -140,7 +140,8 @@ def test_strides_beyond_32_bits(kernel):
 
 @pytest.mark.parametrize("kernel", tw.cpu_kernels())
 @pytest.mark.parametrize(
-    ("dtype", "quantize"), [(np.float32, None), (ml_dtypes.bfloat16, None), (np.float32, "int8")]
+    ("dtype", "quantize"),
+    [(np.float32, None), (ml_dtypes.bfloat16, None), (np.float32, "int8"), (np.float32, "int4")],
 )
 def test_a_layers_row_does_not_depend_on_the_others(kernel, dtype, quantize):
     weight, x = normal(150, 5001).astype(dtype), normal(40, 5001).astype(dtype)

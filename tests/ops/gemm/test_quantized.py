@@ -1,4 +1,4 @@
-"""The int8 layer, against a model of its formula and against its documented error."""
+"""Quantized layers, against a model of their formula and against their documented errors."""
 
 import ml_dtypes
 import numpy as np
@@ -18,26 +18,40 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def largest(rows):
+    """For each element, the largest magnitude in its block of 32."""
+    k = rows.shape[-1]
+    blocks = np.maximum.reduceat(abs(rows), range(0, k, 32), axis=-1) if k else rows
+    return blocks.repeat(32, axis=-1)[..., :k]
+
+
 def steps(rows):
-    return abs(rows).max(-1, keepdims=True, initial=0) / 127
+    return largest(rows) / 127
 
 
-def rounded(rows):
+def weight_steps(rows):
+    """These are rounded up to 11 bits."""
+    fraction, exponent = np.frexp(steps(rows))
+    return np.ldexp(np.ceil(fraction * 2048) / 2048, exponent)
+
+
+def rounded(rows, steps=steps):
     """The rows as multiples of their steps, and how far off a near tie could leave each value."""
     rows = rows.astype("f8")
     step = steps(rows)
     multiples = rows / np.where(step == 0, 1, step)
-    is_tie = abs(multiples % 1 - 0.5) < 127 * 4 * EPSILON
+    is_tie = abs(multiples % 1 - 0.5) < 127 * 6 * EPSILON
     return np.rint(multiples) * step, is_tie * step
 
 
 def assert_follows_the_formula(found, x, weight, bias=None, activation=None):
-    (x, x_slack), (weight, weight_slack) = rounded(x), rounded(weight)
+    (x, x_slack), (weight, weight_slack) = rounded(x), rounded(weight, weight_steps)
     bias = 0 if bias is None else bias.astype("f8")
     sums = x @ weight.T
     expected = ACTIVATIONS[activation](torch.from_numpy(sums + bias)).numpy()
     ties = x_slack @ (abs(weight) + weight_slack).T + abs(x) @ weight_slack.T
-    tolerance = 1.2 * ties + 8 * EPSILON * (1 + abs(sums) + abs(bias))  # no slope exceeds 1.2
+    terms = abs(x) @ abs(weight).T
+    tolerance = 1.2 * ties + 8 * EPSILON * (1 + terms + abs(bias))  # no slope exceeds 1.2
     tolerance += float(ml_dtypes.finfo(found.dtype).eps) * abs(expected)
     assert found.shape == expected.shape
     assert (abs(found.astype("f8") - expected) <= tolerance).all()
@@ -72,37 +86,78 @@ def test_the_error_bound(kernel, k, tails):
     x, weight = normal(40, k) ** tails * scales, normal(40, k, seed=1) ** tails * scales
     found = tw.Linear(weight, kernel=kernel, quantize="int8")(x)
     x, weight = x.astype("f8"), weight.astype("f8")
-    sx, sw = steps(x), steps(weight).T
-    bound = sx / 2 * abs(weight).sum(1) + sw / 2 * abs(x).sum(1, keepdims=True) + k * sx * sw / 4
+    sx, sw = steps(x), weight_steps(weight)
+    bound = sx @ abs(weight).T / 2 + abs(x) @ sw.T / 2 + sx @ sw.T / 4
     assert (abs(found - x @ weight.T) <= bound + 8 * EPSILON * abs(x) @ abs(weight).T).all()
 
 
-@pytest.mark.parametrize(("k", "documented"), [(768, 0.011), (4096, 0.012)])
-def test_the_typical_error(k, documented):
+def relative_error(found, exact):
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("k", [768, 4096])
+@pytest.mark.parametrize(("quantize", "documented"), [("int8", 0.0076), ("int4", 0.081)])
+def test_the_typical_error(k, quantize, documented):
     x, weight = normal(64, k), normal(256, k, seed=1)
-    exact = x.astype("f8") @ weight.T
-    error = np.linalg.norm(tw.Linear(weight, quantize="int8")(x) - exact) / np.linalg.norm(exact)
-    assert error == pytest.approx(documented, abs=0.0005)
+    error = relative_error(tw.Linear(weight, quantize=quantize)(x), x.astype("f8") @ weight.T)
+    assert error == pytest.approx(documented, rel=0.03)
 
 
-def test_rows_of_zeros_give_the_bias(kernel):
+def test_an_outlier_channel_coarsens_only_its_block():
+    x, weight = normal(64, 4096), normal(256, 4096, seed=1)
+    x[:, 100], weight[:, 100] = 100, 0
+    error = relative_error(tw.Linear(weight, quantize="int8")(x), x.astype("f8") @ weight.T)
+    assert error == pytest.approx(0.021, rel=0.05)
+
+
+@pytest.mark.parametrize("k", [5, 64, 600])
+def test_int4_has_sixteen_levels_and_beats_plain_rounding(kernel, k):
+    x, weight = normal(9, k), normal(70, k, seed=1) ** 3
+    layer = tw.Linear(weight, kernel=kernel, quantize="int4")
+    held = layer(np.eye(k, dtype=np.float32)).T.astype("f8")
+    plain = np.empty_like(held)
+    for first in range(0, k, 32):
+        block, values = weight[:, first : first + 32], held[:, first : first + 32]
+        # Some step from 1 to 8 below the largest magnitude makes integers of all the values.
+        levels = values / abs(values).max(1, keepdims=True) * np.arange(1, 9)[:, None, None]
+        assert (abs(levels - levels.round()) < 1e-5).all(2).any(0).all()
+        # This is how llama.cpp rounds to Q4_0.
+        step = np.take_along_axis(block, abs(block).argmax(1, keepdims=True), 1) / -8
+        plain[:, first : first + 32] = (block / step).round().clip(-8, 7) * step
+    assert relative_error(held, weight) < relative_error(plain, weight)
+
+    multiples, slack = rounded(x)
+    tolerance = (slack + 8 * EPSILON * abs(multiples)) @ abs(held).T
+    assert (abs(layer(x) - multiples @ held.T) <= tolerance).all()
+
+
+def test_blocks_far_apart_in_magnitude(kernel):
+    magnitudes = np.float32([1e-12, 1, 1e12]).repeat(32)
+    x, weight = np.eye(96, dtype=np.float32), normal(5, 96) * magnitudes
+    found = tw.Linear(weight, kernel=kernel, quantize="int8")(x).T
+    assert (abs(found - weight) <= steps(weight) * 0.51).all()
+
+
+@pytest.mark.parametrize("quantize", ["int4", "int8"])
+def test_rows_of_zeros_give_the_bias(kernel, quantize):
     x, weight, bias = normal(3, 20), normal(4, 20, seed=1), normal(4, seed=2)
     x[1] = weight[2] = 0
-    found = tw.Linear(weight, bias, kernel=kernel, quantize="int8")(x)
+    found = tw.Linear(weight, bias, kernel=kernel, quantize=quantize)(x)
     assert (found[1] == bias).all()
     assert (found[:, 2] == bias[2]).all()
 
 
 @pytest.mark.parametrize(("x_scale", "weight_scale"), [(1e-38, 1e30), (1e37, 1e-30)])
-def test_rows_near_the_ends_of_float32(kernel, x_scale, weight_scale):
+@pytest.mark.parametrize(("quantize", "error"), [("int4", 0.2), ("int8", 0.03)])
+def test_rows_near_the_ends_of_float32(kernel, x_scale, weight_scale, quantize, error):
     x, weight = (
         normal(3, 20) * np.float32(x_scale),
         normal(4, 20, seed=1) * np.float32(weight_scale),
     )
     for left, right in [(x, weight), (weight, x)]:
         exact = left.astype("f8") @ right.T
-        found = tw.Linear(right, kernel=kernel, quantize="int8")(left)
-        np.testing.assert_allclose(found, exact, atol=0.03 * abs(exact).max())
+        found = tw.Linear(right, kernel=kernel, quantize=quantize)(left)
+        np.testing.assert_allclose(found, exact, atol=error * abs(exact).max())
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
@@ -117,10 +172,10 @@ def test_a_row_that_is_not_finite_spoils_only_itself(kernel, value, column):
         tw.Linear(x, kernel=kernel, quantize="int8")
 
 
-def test_the_deepest_layer(kernel):
-    weight = np.repeat(np.float32([[1], [-1]]), 131_071, axis=1)
+def test_a_very_deep_layer(kernel):
+    weight = np.repeat(np.float32([[127], [-127]]), 200_001, axis=1)
     found = tw.Linear(weight, kernel=kernel, quantize="int8")(weight)
-    np.testing.assert_allclose(found, weight @ weight.T, rtol=8 * EPSILON)
+    np.testing.assert_allclose(found, weight.astype("f8") @ weight.T, rtol=1e-4)
 
 
 def test_gather_scatter_and_overlap(kernel):
@@ -143,10 +198,8 @@ def test_repr():
     ("weight", "quantize", "kind", "words"),
     [
         (normal(2, 3), "int3", ValueError, "int3.*int4.*int8"),
-        (normal(2, 3), "int4", tw.UnsupportedError, "on a GPU.*int8"),
         (normal(2, 3), True, ValueError, "True.*int8"),
         (np.ones((2, 3)), "int8", TypeError, "float64"),
-        (np.ones((1, 131_072), np.float32), "int8", ValueError, "131,?071"),
     ],
 )
 def test_mistakes(weight, quantize, kind, words):

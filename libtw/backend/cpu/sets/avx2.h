@@ -66,12 +66,6 @@ struct Avx2 {
   TW_INLINE static Words look_up_bytes(Words table, Words codes) {
     return Words(_mm256_shuffle_epi8(__m256i(table), __m256i(codes)));
   }
-  TW_INLINE static Words look_up_words(const float *table, Words codes) {
-    const auto half = [&](int first) TW_INLINE_LAMBDA {
-      return _mm256_permutevar8x32_ps(_mm256_loadu_ps(table + first), __m256i(codes));
-    };
-    return Words(_mm256_blendv_ps(half(0), half(8), __m256(codes << 28)));
-  }
 
   TW_INLINE static __m256i first_lanes(int64_t count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),

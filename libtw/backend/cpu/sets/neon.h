@@ -44,11 +44,6 @@ struct Neon {
   TW_INLINE static Words look_up_bytes(Words table, Words codes) {
     return Words(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(codes)));
   }
-  TW_INLINE static Words look_up_words(const float *table, Words codes) {
-    const Words bytes = (codes & 15) * 0x04040404 + 0x03020100;
-    return Words(
-        vqtbl4q_u8(vld1q_u8_x4(reinterpret_cast<const uint8_t *>(table)), uint8x16_t(bytes)));
-  }
 
   TW_INLINE static Words dot_int16(Words a, Words b, Words sum) {
     const auto left = int16x8_t(a), right = int16x8_t(b);

@@ -106,10 +106,16 @@ PackedWeight::PackedWeight(const View &weight, tw_dtype quantize, const Instruct
 PackedWeight::PackedWeight(const QuantizedMatrix &weight, const InstructionSet &set,
                            int max_threads)
     : view_{nullptr, TW_INT8, {weight.coding().columns, weight.coding().rows}, {0, 0}},
-      quantized_(std::make_shared<const quantized::Weight>(weight, set, max_threads)) {}
+      quantized_(std::make_shared<quantized::Weight>(weight, set, max_threads)) {}
 
 int64_t PackedWeight::byte_count() const {
   return quantized_ ? quantized_->byte_count() : panels_.size;
+}
+
+void PackedWeight::move_to(HugePagePool &pool) {
+  if (quantized_) return quantized_->move_to(pool);
+  pool.take(panels_);
+  view_.data = panels_.data;
 }
 
 void PackedWeight::read_rows(const int64_t *indices, int64_t count, float *into) const {

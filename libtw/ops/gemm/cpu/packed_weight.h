@@ -1,7 +1,7 @@
 // The B of products, packed once into the panels that the micro-kernels read.
 #pragma once
 
-#include "core/bytes.h"
+#include "core/huge_page_pool.h"
 #include "core/quantized.h"
 #include "core/view.h"
 #include "ops/gemm/shapes.h"
@@ -9,7 +9,7 @@
 
 namespace tw::gemm {
 
-// A PackedWeight is immutable, and its copies share their memory.
+// A PackedWeight is immutable once it is in use, and its copies share their memory.
 class PackedWeight {
  public:
   // `weight` is one matrix (n, k) or a stack of them (..., n, k), with any strides. `quantize` is
@@ -20,6 +20,8 @@ class PackedWeight {
   PackedWeight(const QuantizedMatrix &weight, const InstructionSet &set, int max_threads);
 
   int64_t byte_count() const;
+  // Hands the panels to a pool. The weight must not be in use, and must have no copies yet.
+  void move_to(HugePagePool &pool);
 
   // Writes the values of `count` rows of one matrix of codes, float32 or 16 bits, in C order
   // and on the calling thread. The caller has checked the indices. It allocates nothing.
@@ -34,7 +36,7 @@ class PackedWeight {
   View view_;
   Bytes panels_;
   const Kernel *kernel_ = nullptr;  // whose layout the panels have
-  std::shared_ptr<const quantized::Weight> quantized_;
+  std::shared_ptr<quantized::Weight> quantized_;
 };
 
 }  // namespace tw::gemm

@@ -28,6 +28,8 @@ constexpr double kWorkPerThread = 1 << 18;
 constexpr int64_t kCodesPerStagedElement = 12;
 // With more tasks than threads, a thread that starts late or shares its core delays no other.
 constexpr int64_t kTasksPerThread = 8;
+// Each stream starts with cache misses, so one row is multiplied by long runs of the weight.
+constexpr int64_t kLeastTaskBytes = 256 << 10, kGroupColumnsOfOneRow = 4096;
 
 // How C is cut into tasks. The rows of all the products in a batch count as one matrix.
 struct Plan {
@@ -59,7 +61,9 @@ struct Plan {
       --teams;
     }
     row_blocks = round_up(row_blocks, teams);
-    const int64_t tasks = threads * kTasksPerThread;
+    const int64_t long_runs =
+        rows > 1 ? kTasksPerThread : weight.byte_count() / threads / kLeastTaskBytes;
+    const int64_t tasks = threads * std::clamp<int64_t>(long_runs, 1, kTasksPerThread);
     column_parts = std::min(product.scatter ? threads : ceil_div(tasks, row_blocks), panels);
   }
 
@@ -76,9 +80,9 @@ struct Buffers {
     const auto take = [&](int64_t floats) {
       return std::exchange(end, end + round_up(floats * int64_t{sizeof(float)}, kCacheLine));
     };
-    take(2 * kMostSegments * format.panel_columns);
+    take(kMostStreams * decoded_count(format.panel_columns));
     expanded = take(plan.rows > 1 && format.expand ? kChunkDepth * format.panel_columns : 0);
-    sums = take(plan.block_rows() * kSumsStride);
+    sums = take(plan.rows > 1 ? plan.block_rows() * kSumsStride : kGroupColumnsOfOneRow);
     row_factors = take(plan.block_rows());
     copies = take(2 * round_up(product.k, kSegmentDepth));
     records = take(plan.block_rows() * layout.segments() * format.record_bytes / 4);
@@ -115,17 +119,18 @@ class Worker {
         Range{0, plan_.panels}.part(task % plan_.column_parts, plan_.column_parts, 1);
     const int64_t first = task / plan_.column_parts;
     const int64_t end = product_.scatter ? plan_.row_blocks : first + 1;
-    const int64_t group = kGroupColumns / format_.panel_columns;
+    const int64_t width = format_.panel_columns;
+    const int64_t group = (plan_.rows > 1 ? kGroupColumns : kGroupColumnsOfOneRow) / width;
     for (int64_t block = first; block < end; ++block) {
       const Range rows = Range{0, plan_.rows}.part(block, plan_.row_blocks, 1);
       if (rows != rows_) stage(rows);
       for (int64_t begin = panels.begin; begin < panels.end; begin += group) {
         const int64_t count = std::min(group, panels.end - begin);
-        for (int64_t i = 0; i < count; ++i) {
-          multiply_panel(begin + i, sums_ + i * format_.panel_columns);
+        const int64_t run = plan_.rows > 1 ? count : ceil_div(count, kMostStreams);
+        for (int64_t i = 0; i < run; ++i) {
+          multiply_panels(begin + i, ceil_div(count - i, run), run, sums_ + i * width);
         }
-        finish({begin * format_.panel_columns,
-                std::min((begin + count) * format_.panel_columns, product_.n)});
+        finish({begin * width, std::min((begin + count) * width, product_.n)});
       }
     }
   }
@@ -178,11 +183,13 @@ class Worker {
       }
     }
     // The strips share the prefetching of the next chunk.
-    ahead_step_ = ceil_div(first_chunk_.end, std::max<int64_t>(strips_ * first_chunk_.segments, 1));
+    fetch_bytes_ =
+        ceil_div(first_chunk_.end, std::max<int64_t>(strips_ * first_chunk_.segments, 1));
   }
 
-  void multiply_panel(int64_t panel, float *sums) {
-    const bool is_one_row = rows_.size() == 1;
+  // Multiplies the block by `streams` panels that are `spacing` apart.
+  void multiply_panels(int64_t panel, int64_t streams, int64_t spacing, float *sums) {
+    const bool is_one_row = plan_.rows == 1;
     const auto multiply = is_one_row ? format_.multiply_row : format_.multiply_strip;
     Tile tile;
     tile.units_per_segment = layout_.segment_depth / kUnitDepth;
@@ -190,12 +197,17 @@ class Worker {
     tile.numbers = numbers_;
     tile.has_rest = layout_.numbers.has_rest;
     tile.column_factors = weight_.factors() + panel * format_.panel_columns;
-    tile.ahead_step = ahead_step_;
+    tile.streams = streams;
+    tile.stream_columns = spacing * format_.panel_columns;
+    tile.stream_bytes = spacing * weight_.panel_bytes();
     const std::byte *stored = weight_.panel(panel);
     for (int64_t index = 0; index < chunks_; ++index) {
       const bool is_last = index == chunks_ - 1;
       const Layout::Chunk &chunk = is_last ? last_chunk_ : first_chunk_;
-      format_.decode_numbers(layout_.numbers, stored, chunk.segments, numbers_);
+      for (int64_t i = 0; i < streams; ++i) {
+        format_.decode_numbers(layout_.numbers, stored + i * tile.stream_bytes, chunk.segments,
+                               numbers_ + i * decoded_count(format_.panel_columns));
+      }
       tile.codes = stored + (chunk.codes - chunk.numbers);
       if (format_.expand && !is_one_row) {
         format_.expand(tile.codes, chunk.units, layout_.decoder, expanded_);
@@ -203,7 +215,8 @@ class Worker {
       }
       tile.segments = chunk.segments;
       tile.is_first = index == 0;
-      tile.ahead = reinterpret_cast<uintptr_t>(stored) + first_chunk_.end;
+      tile.fetch_start = reinterpret_cast<uintptr_t>(stored) + (is_one_row ? 0 : first_chunk_.end);
+      tile.fetch_bytes = is_one_row ? chunk.codes - chunk.numbers : fetch_bytes_;
       for (int64_t strip = 0, first = 0; strip < strips_; ++strip, first += tile.rows) {
         tile.rows = strip_height(strip);
         tile.records = records_ + (first * segments_ + index * first_chunk_.segments * tile.rows) *
@@ -211,7 +224,7 @@ class Worker {
         tile.sums = sums + first * kSumsStride;
         tile.row_factors = is_last ? row_factors_ + first : nullptr;
         multiply(tile);
-        tile.ahead += chunk.segments * ahead_step_;
+        tile.fetch_start += chunk.segments * fetch_bytes_;
       }
       stored += chunk.end - chunk.numbers;
     }
@@ -260,7 +273,7 @@ class Worker {
   std::optional<Converter> widen_, narrow_;
 
   Range rows_;  // the block that is staged
-  int64_t strips_ = 0, short_rows_ = 0, tall_strips_ = 0, ahead_step_ = 0;
+  int64_t strips_ = 0, short_rows_ = 0, tall_strips_ = 0, fetch_bytes_ = 0;
 };
 
 }  // namespace

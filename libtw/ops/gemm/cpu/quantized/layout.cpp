@@ -62,7 +62,11 @@ void Layout::choose_format(const Coding &coding, const InstructionSet &set) {
   const auto is_moderate = [](float level) { return std::abs(level) <= 0x1p32f; };
   if (coding.bits <= 4 && std::ranges::all_of(coding.levels, is_moderate)) {
     name = FormatName::Float4;
-    std::ranges::copy(coding.levels, decoder.table.floats);
+    std::ranges::copy(coding.levels, decoder.floats);
+    for (int i = 0; i < 4 * kCacheLine; ++i) {
+      const auto bits = std::bit_cast<uint32_t>(decoder.floats[i / 4 % 16]);
+      decoder.planes[i % 4][i / 4] = static_cast<uint8_t>(bits >> i % 4 * 8);
+    }
   } else if (coding.bits == 8 && try_float8(coding)) {
     name = FormatName::Float8;
   }
@@ -105,7 +109,7 @@ bool Layout::try_integers(const Coding &coding, const InstructionSet &set) {
     return static_cast<uint8_t>(static_cast<int>(byte_of(level_of(coding, code))) - code_bias);
   };
   if (has_table) {
-    for (int i = 0; i < kCacheLine; ++i) decoder.table.bytes[i] = stored_byte(i % count);
+    for (int i = 0; i < kCacheLine; ++i) decoder.planes[0][i] = stored_byte(i % count);
   } else {
     for (int code = 0; code < count; ++code) stored_codes[code] = stored_byte(code);
   }

@@ -1,12 +1,11 @@
 // A quantized weight, repacked into the panels that the micro-kernels read.
 #pragma once
 
-#include "core/bytes.h"
+#include "core/huge_page_pool.h"
 #include "ops/gemm/cpu/quantized/layout.h"
 
 namespace tw::gemm::quantized {
 
-// A Weight is immutable, and so thread-safe.
 class Weight {
  public:
   Weight(const QuantizedMatrix &matrix, const InstructionSet &set, int max_threads);
@@ -14,6 +13,7 @@ class Weight {
   const Layout &layout() const { return layout_; }
   const std::vector<int32_t> &order() const { return order_; }  // as in Coding
   int64_t byte_count() const { return panels_.size + factors_.size; }
+  void move_to(HugePagePool &pool) { pool.take(panels_); }
 
   int64_t panel_bytes() const { return panel_bytes_; }
   const std::byte *panel(int64_t index) const { return panels_.data + index * panel_bytes_; }

@@ -15,10 +15,19 @@ namespace tw::gemm::quantized {
 
 inline constexpr int64_t kUnitDepth = 16, kSegmentDepth = 32, kChunkDepth = 512;
 inline constexpr int64_t kMostSegments = kChunkDepth / kUnitDepth;
+// One row is multiplied by up to this many distant panels at once. A core reads main memory much
+// faster in several streams than in one.
+inline constexpr int64_t kMostStreams = 4;
 
 // The sums of up to kGroupColumns columns are kept until the epilogue. Their rows are an odd number
 // of cache lines apart, which spreads them over the cache's sets.
 inline constexpr int64_t kGroupColumns = 256, kSumsStride = kGroupColumns + 16;
+
+// The room for a chunk's decoded numbers, in floats. The extra cache lines keep the numbers of
+// different streams in different sets of the cache.
+[[gnu::always_inline]] constexpr int64_t decoded_count(int64_t panel_columns) {
+  return 2 * kMostSegments * panel_columns + 5 * 16;
+}
 
 // How the scales and the other numbers of a chunk are stored, in front of its codes. Each block has
 // its scales, its offsets and its zeros, and then each sub-block has its two factors. Each of these
@@ -37,10 +46,9 @@ struct Numbers {
 
 // What a format needs to turn its codes into levels.
 struct Decoder {
-  union alignas(kCacheLine) {
-    uint8_t bytes[kCacheLine];  // 16 values, four times over
-    float floats[16];
-  } table{};
+  // A table of 16 values, repeated to fill a vector. Plane i has byte i of each value.
+  alignas(kCacheLine) uint8_t planes[4][kCacheLine] = {};
+  float floats[16] = {};  // the same table, if its values are floats
   int exponent_bits = 0;  // of an 8-bit float
 };
 
@@ -74,9 +82,13 @@ struct Tile {
   bool is_first;  // if not, the products are added to the sums
   // The powers of two by which the last chunk multiplies the sums. They are null for other chunks.
   const float *row_factors, *column_factors;
-  // Each segment prefetches the next `ahead_step` bytes from this address, which needn't exist.
-  uintptr_t ahead;
-  int64_t ahead_step;
+  // For Format::multiply_strip: each segment prefetches the next `fetch_bytes` from this address,
+  // which needn't exist. For Format::multiply_row: the chunk's stored numbers, and their size.
+  uintptr_t fetch_start;
+  int64_t fetch_bytes;
+  // For Format::multiply_row: how many panels it covers, and how many columns and bytes each is
+  // from the next. Their numbers are decoded_count() apart.
+  int64_t streams, stream_columns, stream_bytes;
 };
 
 enum class FormatName { Int4, Int6, Int8, SmallTable, Table, Float4, Float8, Float32 };

@@ -14,7 +14,7 @@ struct Int4TableCodes : Int4Codes<Set> {
   const Words table;
 
   TW_INLINE explicit Int4TableCodes(const Decoder &decoder)
-      : Int4Codes<Set>(decoder), table(Simd<Set, uint32_t>::load(decoder.table.bytes)) {}
+      : Int4Codes<Set>(decoder), table(Simd<Set, uint32_t>::load(decoder.planes[0])) {}
 
   template <int kStep>
   TW_INLINE Words load(const std::byte *unit, int vector) const {

@@ -75,8 +75,8 @@ constexpr Format describe() {
               .pack = Column<Codes>::pack,
               .unpack = Column<Codes>::unpack,
               .stage_row = stage_row<A>,
-              .decode_numbers = decode_numbers<Set>,
-              .multiply_row = TileKernel<Codes, A, 1>::multiply,
+              .decode_numbers = NumberDecoder<Set>::decode,
+              .multiply_row = TileKernel<Codes, A, 1, true>::multiply,
               .multiply_strip = multiply_strip<Expanded, A>};
     if constexpr (!std::is_same_v<Codes, Expanded>) format.expand = expand<Codes, A>;
   }

@@ -8,8 +8,28 @@
 namespace tw::gemm::quantized {
 namespace {
 
-// `Codes` is a format, and A one of the arithmetics.
-template <class Codes, class A, int kRows>
+// Keeps GCC from loading a vector again for each use.
+template <class Vector>
+TW_INLINE Vector pinned(Vector vector) {
+#if defined(__AVX2__)
+  if constexpr (sizeof vector == 32) asm("" : "+x"(vector));
+#endif
+  return vector;
+}
+
+// Keeps the multiply-adds in order. On Arm, GCC would otherwise run through each sum's steps in
+// turn, which holds all of a unit's codes in registers and spills the sums.
+template <class Vector>
+TW_INLINE Vector in_order(Vector sum) {
+#if defined(__aarch64__)
+  asm volatile("" : "+w"(sum));
+#endif
+  return sum;
+}
+
+// `Codes` is a format, and A one of the arithmetics. With kHasStreams, the kernel takes a segment
+// of each of several panels in turn.
+template <class Codes, class A, int kRows, bool kHasStreams = false>
 struct TileKernel {
   using Set = typename A::Set;
   using Reals = Simd<Set, float>;
@@ -19,11 +39,9 @@ struct TileKernel {
   static constexpr int64_t kColumns = kPanelColumns<Set>;
   static constexpr bool kHasStart = requires(RecordHeader header) { A::start(header); };
 
-  // The sums of one segment fill most of the registers. The running totals then stay in memory,
+  // The sums of one segment fill most of the registers. The running totals stay in memory,
   // where each is visited once for each segment.
   using Sums = std::conditional_t<A::kIsInteger, Words, Vector>[kRows][kVectors][A::kPlanes];
-  using Totals = Vector[kRows][kVectors];
-  static constexpr bool kHoldsTotals = kRows == 1;
 
   template <class Visit>
   TW_INLINE static void for_each(const Visit &visit) {
@@ -38,13 +56,25 @@ struct TileKernel {
     return *reinterpret_cast<const RecordHeader *>(records + row * A::kRecordBytes);
   }
 
+  // How far a stream's prefetches are ahead of its loads. Longer leads are slower on Zen 3.
+  static constexpr int64_t kLead = Codes::kUnitBytes > 256 ? 2 * Codes::kUnitBytes : 512;
+
+  // Streams are multiplied soon after they arrive, and so are fetched into the L1 cache.
+  TW_INLINE static void fetch(uintptr_t start, int64_t bytes) {
+    int64_t done = 0;
+    do {
+      __builtin_prefetch(reinterpret_cast<const void *>(start + done), 0, kHasStreams ? 3 : 2);
+    } while ((done += kCacheLine) < bytes);
+  }
+
   template <bool kIsFirst>
   TW_INLINE static void multiply_unit(Sums &sums, const std::byte *a, const Codes &decoder,
                                       const std::byte *codes) {
+    if (kHasStreams) fetch(reinterpret_cast<uintptr_t>(codes) + kLead, Codes::kUnitBytes);
     unrolled<A::kSteps>([&]<int kStep>() TW_INLINE_LAMBDA {
       Words b[kVectors];
       TW_UNROLL
-      for (int v = 0; v < kVectors; ++v) b[v] = decoder.template load<kStep>(codes, v);
+      for (int v = 0; v < kVectors; ++v) b[v] = pinned(decoder.template load<kStep>(codes, v));
       TW_UNROLL
       for (int i = 0; i < kRows * A::kPlanes; ++i) {
         const int row = i / A::kPlanes, plane = i % A::kPlanes;
@@ -54,18 +84,17 @@ struct TileKernel {
         for (int v = 0; v < kVectors; ++v) {
           auto &sum = sums[row][v][plane];
           if constexpr (kIsFirst && kStep == 0) {
-            sum = A::multiply(element, b[v]);
+            sum = in_order(A::multiply(element, b[v]));
           } else {
-            sum = A::template multiply_add<kStep>(element, b[v], sum);
+            sum = in_order(A::template multiply_add<kStep>(element, b[v], sum));
           }
         }
       }
     });
   }
 
-  // Moves `codes` past the segment.
   TW_INLINE static void multiply_segment(Sums &sums, const std::byte *records, int64_t units,
-                                         const Codes &decoder, const std::byte *&codes) {
+                                         const Codes &decoder, const std::byte *codes) {
     const std::byte *a = records + sizeof(RecordHeader);
     const auto next_unit = [&]() TW_INLINE_LAMBDA {
       a += A::kUnitBytes;
@@ -89,83 +118,87 @@ struct TileKernel {
     }
   }
 
-  // The rests are a small product of their own, with one multiply-add for each segment.
-  TW_INLINE static void add_rests(Totals &totals, const Tile &tile) {
-    for (int64_t segment = 0; segment < tile.segments; ++segment) {
+  TW_INLINE static float *total_at(float *totals, int row, int v) {
+    return totals + row * kSumsStride + v * kLanes;
+  }
+
+  // Clears the totals for the first chunk, and adds the rests. They are a small product of their
+  // own, with one multiply-add for each segment.
+  TW_INLINE static void start(const Tile &tile, const float *numbers, float *out) {
+    Vector totals[kRows][kVectors] = {};
+    if (!tile.is_first) {
+      for_each([&](int row, int v)
+                   TW_INLINE_LAMBDA { totals[row][v] = Reals::load(total_at(out, row, v)); });
+    }
+    const int64_t segments = A::kIsInteger && tile.has_rest ? tile.segments : 0;
+    for (int64_t segment = 0; segment < segments; ++segment) {
       const std::byte *const records = tile.records + segment * kRows * A::kRecordBytes;
-      const float *const rests = tile.numbers + (2 * segment + 1) * kColumns;
+      const float *const rests = numbers + (2 * segment + 1) * kColumns;
       for_each([&](int row, int v) TW_INLINE_LAMBDA {
         totals[row][v] = Reals::fma(Reals::splat(header(records, row).sum),
                                     Reals::load(rests + v * kLanes), totals[row][v]);
       });
     }
+    for_each([&](int row, int v)
+                 TW_INLINE_LAMBDA { Reals::store(total_at(out, row, v), totals[row][v]); });
+  }
+
+  TW_INLINE static void add_segment(const Sums &sums, const std::byte *records, const float *scales,
+                                    float *out) {
+    TW_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      // The header is read for all the vectors first, since the compiler would read it again after
+      // a store.
+      Vector products[kVectors];
+      TW_UNROLL
+      for (int v = 0; v < kVectors; ++v) products[v] = A::total(header(records, row), sums[row][v]);
+      TW_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        float *const total = total_at(out, row, v);
+        Reals::store(total,
+                     Reals::fma(products[v], Reals::load(scales + v * kLanes), Reals::load(total)));
+      }
+    }
   }
 
   // The smaller factor goes first, so that a result within float32's range never overflows on the
-  // way.
-  TW_INLINE static Vector scaled(Vector total, Vector of_row, Vector of_column) {
-    // Each comparison picks a NaN of the row.
-    return total * (of_column < of_row ? of_column : of_row) *
-           (of_column > of_row ? of_column : of_row);
+  // way. Each comparison picks a NaN of the row.
+  TW_INLINE static void apply_factors(const float *of_rows, const float *of_columns, float *out) {
+    for_each([&](int row, int v) TW_INLINE_LAMBDA {
+      const Vector of_row = Reals::splat(of_rows[row]);
+      const Vector of_column = Reals::load(of_columns + v * kLanes);
+      float *const total = total_at(out, row, v);
+      Reals::store(total, Reals::load(total) * (of_column < of_row ? of_column : of_row) *
+                              (of_column > of_row ? of_column : of_row));
+    });
   }
 
-  [[gnu::noinline]] static void multiply(const Tile &tile) {
-    float *const out = tile.sums;
-    const auto at = [&](int row, int v)
-                        TW_INLINE_LAMBDA { return out + row * kSumsStride + v * kLanes; };
-    Totals totals;
-    const auto get = [&](int row, int v) TW_INLINE_LAMBDA {
-      return kHoldsTotals ? totals[row][v] : Reals::load(at(row, v));
-    };
-    const auto put = [&](int row, int v, Vector total) TW_INLINE_LAMBDA {
-      if constexpr (kHoldsTotals) {
-        totals[row][v] = total;
-      } else {
-        Reals::store(at(row, v), total);
-      }
-    };
-
-    if (kHoldsTotals || tile.is_first || tile.has_rest) {
-      for_each([&](int row, int v) TW_INLINE_LAMBDA { totals[row][v] = Vector{}; });
-      if (!tile.is_first) {
-        for_each([&](int row, int v)
-                     TW_INLINE_LAMBDA { totals[row][v] = Reals::load(at(row, v)); });
-      }
-      if (A::kIsInteger && tile.has_rest) add_rests(totals, tile);
-      for_each([&](int row, int v) TW_INLINE_LAMBDA { put(row, v, totals[row][v]); });
+  [[gnu::noinline]] static void multiply(const Tile &given) {
+    const Tile tile = given;  // a copy, which the stores can't alias
+    constexpr int64_t kDecodedCount = decoded_count(kColumns);
+    const int64_t streams = kHasStreams ? tile.streams : 1;
+    for (int64_t i = 0; i < streams; ++i) {
+      if (kHasStreams) fetch(tile.fetch_start + kLead + i * tile.stream_bytes, tile.fetch_bytes);
+      if (!tile.is_first && !tile.has_rest) continue;
+      start(tile, tile.numbers + i * kDecodedCount, tile.sums + i * tile.stream_columns);
     }
-
     const Codes decoder(*tile.decoder);
-    const std::byte *records = tile.records, *codes = tile.codes;
-    const float *scales = tile.numbers;
-    const int64_t units = tile.units_per_segment, ahead_step = tile.ahead_step;
-    uintptr_t ahead = tile.ahead;
-    for (int64_t left = tile.segments; left > 0; --left) {
-      int64_t fetched = 0;
-      do {
-        prefetch(reinterpret_cast<const void *>(ahead), fetched);
-      } while ((fetched += kCacheLine) < ahead_step);
-      Sums sums;
-      multiply_segment(sums, records, units, decoder, codes);
-      for_each([&](int row, int v) TW_INLINE_LAMBDA {
-        put(row, v,
-            Reals::fma(A::total(header(records, row), sums[row][v]),
-                       Reals::load(scales + v * kLanes), get(row, v)));
-      });
-      records += kRows * A::kRecordBytes;
-      scales += 2 * kColumns;
-      ahead += ahead_step;
+    for (int64_t segment = 0; segment < tile.segments; ++segment) {
+      const std::byte *const records = tile.records + segment * kRows * A::kRecordBytes;
+      const std::byte *const codes =
+          tile.codes + segment * tile.units_per_segment * Codes::kUnitBytes;
+      const float *const scales = tile.numbers + 2 * segment * kColumns;
+      if (!kHasStreams) fetch(tile.fetch_start + segment * tile.fetch_bytes, tile.fetch_bytes);
+      for (int64_t i = 0; i < streams; ++i) {
+        Sums sums;
+        multiply_segment(sums, records, tile.units_per_segment, decoder,
+                         codes + i * tile.stream_bytes);
+        add_segment(sums, records, scales + i * kDecodedCount, tile.sums + i * tile.stream_columns);
+      }
     }
-
-    if (tile.row_factors) {
-      const float *const of_rows = tile.row_factors, *const of_columns = tile.column_factors;
-      for_each([&](int row, int v) TW_INLINE_LAMBDA {
-        put(row, v,
-            scaled(get(row, v), Reals::splat(of_rows[row]), Reals::load(of_columns + v * kLanes)));
-      });
-    }
-    if (kHoldsTotals) {
-      for_each([&](int row, int v) TW_INLINE_LAMBDA { Reals::store(at(row, v), totals[row][v]); });
+    for (int64_t i = 0; i < streams && tile.row_factors; ++i) {
+      apply_factors(tile.row_factors, tile.column_factors + i * tile.stream_columns,
+                    tile.sums + i * tile.stream_columns);
     }
   }
 };
