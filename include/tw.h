@@ -1214,8 +1214,9 @@ typedef struct tw_run_options {
  * or size, a size outside the exported range and a broken guard are TW_ERR_SHAPE. An index out of
  * range is TW_ERR_INDEX. The result does not depend on the number of threads.
  *
- * A run that fails leaves the inputs as they were. If it fails after its first step, it may have
- * changed part of the state; tw_model_reset() restores that. Thread-safe. */
+ * A run that fails leaves the inputs as they were, and takes back what it appended to a cache. If
+ * it has changed the state in another way, later runs fail with TW_ERR_ARGUMENT until
+ * tw_model_reset(). Thread-safe. */
 TW_API tw_status tw_model_run(tw_model *model, const tw_view *inputs, size_t input_count,
                               tw_tensor **outputs, size_t output_count,
                               const tw_run_options *options, tw_error *err);

@@ -116,8 +116,8 @@ func (m *Model) Outputs() []Port { return clonePorts(m.outputs) }
 
 // Run runs the program, and returns a new tensor for each output. Close each when done.
 //
-// If ctx ends, the run stops before its next step, and the error is ctx.Err(). A run that fails after
-// its first step may have changed part of the model's state, which Reset restores.
+// If ctx ends, the run stops before its next step, and the error is ctx.Err(). If a run fails after
+// it has changed the model's state other than by appending to a cache, later runs fail until Reset.
 func (m *Model) Run(ctx context.Context, inputs ...Operand) ([]*Tensor, error) {
 	var outputs []*Tensor
 	err := runUntilDone(ctx, func(f *frame, options *C.tw_run_options) C.tw_status {

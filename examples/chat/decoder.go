@@ -16,6 +16,7 @@ type Decoder struct {
 	model    *tw.Model
 	capacity int
 	cached   []int64 // the tokens whose keys and values are in the cache
+	filled   int     // how many positions of the cache have ever been written
 	logits   []float32
 }
 
@@ -51,9 +52,15 @@ func (d *Decoder) Next(ctx context.Context, tokens []int64) (int64, error) {
 		}
 		inputs := []tw.Operand{tw.ArrayOf(piece, 1, len(piece)), tw.ArrayOf(positions, len(piece))}
 		if err := d.model.RunInto(ctx, inputs, []tw.Operand{tw.ArrayOf(d.logits, 1, 1, len(d.logits))}); err != nil {
+			// libtw takes back what a failed run appended, but can't restore what it overwrote.
+			if len(d.cached) < d.filled && d.model.Reset() == nil {
+				d.cached, d.filled = nil, 0
+			}
 			return 0, err
 		}
-		d.cached = append(d.cached, piece...)
+		if d.cached = append(d.cached, piece...); len(d.cached) > d.filled {
+			d.filled = len(d.cached)
+		}
 	}
 
 	best := 0

@@ -159,6 +159,33 @@ def test_cloning_resetting_and_failing():
     assert_agree(clone, oracle, 5)
 
 
+class Stacked(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        for name in "indexed", "sliced", "other":
+            self.register_buffer(name, torch.zeros(2, 3, 1, 3, 3, 3))
+
+    def forward(self, x, positions):
+        for layer in 0, 1:
+            self.indexed[layer, 2][:, :, positions] = x
+            self.sliced[layer, 1, 0, :, 1:] = x[0]
+            x = x + self.indexed[layer, 2, :, :, 1:] + self.sliced[layer, 1, :, :, :2]
+        # These put a changed part somewhere else than where it came from.
+        self.other[0] = self.other[1].index_copy(3, positions, x.expand(3, -1, -1, -1, -1))
+        self.other[1] = self.other[1].index_add(3, positions, self.other[0, :, :, :, :2] + 1).mT
+        return self.indexed + self.sliced * 2 + self.other * 3
+
+
+def test_a_stack_of_caches_is_written_in_place():
+    runs = [(torch.randn(1, 3, 2, 3), torch.tensor(each)) for each in ([0, 1], [2, 0], [1, 2])]
+    model = assert_matches(Stacked(), *runs[0], others=runs[1:])
+    assert len(re.findall(r"= overwrite .* float32", model.graph)) == 2
+    assert_close(model(*runs[0]), (oracle := Stacked())(*runs[0]))
+    assert_close(model.clone()(*runs[1]), oracle(*runs[1]))
+    model.reset()
+    assert_close(model(*runs[2]), Stacked()(*runs[2]))
+
+
 def resident_bytes():
     return int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
 

@@ -1,6 +1,5 @@
-// Finds the buffers that each run changes only at some positions along one dimension, as it does a
-// static cache. Knowing those positions lets a model copy, clear and restore only the part of a
-// cache that is in use.
+// Passes for the buffers that each run changes only at some positions along one dimension, as it
+// does a static cache.
 #pragma once
 
 #include "model/graph/graph.h"
@@ -15,7 +14,8 @@ struct CacheWrites {
   size_t record;
 };
 
-// Returns an entry for each buffer that the graph had before.
+// Makes runs record the positions that they write to, which lets a model copy, clear and restore
+// only the part of a cache that is in use. Returns an entry for each buffer that the graph had.
 std::vector<std::optional<CacheWrites>> record_cache_writes(Graph &graph);
 
 }  // namespace tw::model

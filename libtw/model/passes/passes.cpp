@@ -5,6 +5,7 @@ namespace tw::model {
 void optimize(Graph &graph, const Evaluate &evaluate) {
   // Simplification comes first, so that the patterns have fewer spellings to match.
   simplify(graph);
+  write_through_slices(graph);
   simplify_indexing(graph);
 
   // Activations, norms and attention are recognized while their parts are still separate nodes.

@@ -34,5 +34,6 @@ void recognize_safe_softmax(Graph &graph);
 void simplify(Graph &graph);
 void simplify_indexing(Graph &graph);
 void split_attention_masks(Graph &graph);
+void write_through_slices(Graph &graph);
 
 }  // namespace tw::model

@@ -77,9 +77,13 @@ struct Picker {
     const auto *order = by_token.as<Permute>();
     if (!order || order->order != std::vector{0, 2, 1, 3} || by_token.uses() != 1) return {};
     if (op.dim != 1 || rows != Shape{by_token.size(0), by_token.size(1)}) return {};
-    const Value by_head = by_token.input(0),
-                attention = by_head.as<Cast>() ? by_head.input(0) : by_head;
-    if (!attention.as<Attention>() || by_head.uses() != 1 || attention.uses() != 1) return {};
+    Value attention = by_token.input(0);
+    while (attention.uses() == 1 &&
+           (attention.as<Reshape>() || (attention.as<Cast>() && attention.dtype() == x.dtype()))) {
+      attention = attention.input(0);
+    }
+    if (!attention.as<Attention>() || attention.uses() != 1) return {};
+    if (attention.shape() != by_token.input(0).shape()) return {};
 
     std::vector<Value> inputs = attention.node().inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
