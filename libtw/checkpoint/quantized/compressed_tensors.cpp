@@ -142,6 +142,8 @@ Recipe describe_integers(Parts &parts, const Leaf &codes, std::string_view name)
     if (is_packed && zeros.layout.dtype == TW_INT32) {
       recipe.zeros = packed_zeros(parts, zeros, zeros_name, grid, bits);
     } else {
+      if (info(zeros.layout.dtype).kind != DTypeKind::Signed)
+        refuse_part(zeros, zeros_name, "integers");
       require_shape(zeros, zeros_name, scales.layout.shape);
       recipe.zeros = biased_zeros(parts.by_block(zeros, grid), recipe.blocks(), recipe.zero);
     }

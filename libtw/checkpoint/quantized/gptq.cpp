@@ -4,6 +4,7 @@
 //   scales   float (G, N)
 //   g_idx    int32 (K), optional        the group of each input
 #include <algorithm>
+#include <bit>
 
 #include "checkpoint/quantized/schemes.h"
 
@@ -62,8 +63,11 @@ void refuse_other_layouts(Value config) {
   }
 }
 
+// GPTQModel's and auto-round's settings for single layers.
+constexpr std::string_view kOverrides[] = {"dynamic", "extra_config"};
+
 bool has_overrides(Value config) {
-  return has_setting(config, "dynamic") || has_setting(config, "extra_config");
+  return std::ranges::any_of(kOverrides, [&](auto key) { return has_setting(config, key); });
 }
 
 // Returns the field that fills the first `groups` rows of qzeros, if they have only one.
@@ -165,11 +169,28 @@ std::optional<std::string> auto_round_packing(const Siblings &siblings) {
 
 int64_t group_size_of(const Siblings &siblings, int64_t columns, int64_t groups) {
   const Value config = siblings.config();
-  const int64_t declared = has_overrides(config) ? 0 : integer_setting(config, "group_size");
-  if (const auto size = block_size(columns, groups, declared < 0 ? columns : declared))
-    return *size;
-  refuse("its ", groups, " groups of ", columns, " inputs ",
-         declared ? concat("don't fit the group_size ", declared) : "have no evident size");
+  const int64_t declared = integer_setting(config, "group_size");
+  const std::optional<int64_t> evident = block_size(columns, groups);
+  if ((declared == 0 || has_overrides(config)) && evident &&
+      (groups == 1 || std::has_single_bit(static_cast<uint64_t>(*evident)))) {
+    return *evident;
+  }
+  // Overrides select their layers by patterns. It is enough that only one of their sizes fits.
+  std::optional<int64_t> found;
+  const auto consider = [&](int64_t size) {
+    const auto fitted = size ? block_size(columns, groups, size < 0 ? columns : size) : std::nullopt;
+    if (fitted && found && fitted != found)
+      refuse("its groups fit both the group_size ", *found, " and ", *fitted);
+    if (fitted) found = fitted;
+  };
+  consider(declared);
+  for (const std::string_view key : kOverrides) {
+    const Values entries = entries_in(lookup(config, key));
+    siblings.document().inflate(std::ssize(entries));
+    for (size_t i = 1; i < entries.size(); i += 2) consider(integer_setting(entries[i], "group_size"));
+  }
+  if (found) return *found;
+  refuse("its ", groups, " groups of ", columns, " inputs don't fit the group_size ", declared);
 }
 
 std::optional<Joined> join_gptq(const Siblings &siblings, std::string_view suffix) {

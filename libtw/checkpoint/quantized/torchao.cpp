@@ -3,6 +3,7 @@
 // the metadata, under "a.weight".
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "checkpoint/document/json.h"
 #include "checkpoint/quantized/schemes.h"
@@ -224,6 +225,14 @@ Recipe describe_class(const Instance &tensor) {
 constexpr std::string_view kActivationWrapper = "LinearActivationQuantizedTensor",
                            kWrappedWeight = "original_weight_tensor";
 
+// The subclasses that are used in training keep the weight itself, and no codes.
+bool wraps_only_floats(const Leaf &wrapper, const Document &document) {
+  return std::ranges::all_of(entries_in(wrapper.attributes) | std::views::take(256), [&](Value item) {
+    const Leaf *const inner = document.leaf(meaning(item));
+    return !inner || (is_wide_float(inner->layout.dtype) && !inner->wrapper.present());
+  });
+}
+
 Recipe describe_pickled(Parts &parts, const Leaf &wrapper) {
   const Instance tensor{parts, callable_of(wrapper.wrapper).name, wrapper.attributes, &wrapper};
   Recipe recipe =
@@ -268,7 +277,8 @@ std::optional<Joined> join_torchao(const Siblings &siblings, std::string_view su
   const pickle::Global type = callable_of(leaf.wrapper);
   // An inner wrapper is a part of the outer one, and an optimizer's state is no weight.
   if (!type.module.starts_with("torchao.") || type.name.starts_with("OptimState") ||
-      suffix == kWrappedWeight || suffix == "tensor_impl" || suffix == "layout_tensor") {
+      suffix == kWrappedWeight || suffix == "tensor_impl" || suffix == "layout_tensor" ||
+      wraps_only_floats(leaf, siblings.document())) {
     return std::nullopt;
   }
   Joined joined = parts.join(suffix, [&] { return describe_pickled(parts, leaf); });
