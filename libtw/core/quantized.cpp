@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <tuple>
 
 namespace tw {
 namespace {
@@ -87,6 +88,16 @@ bool differ_only_in_rows(Coding a, Coding b) {
 }
 
 }  // namespace
+
+bool Coding::operator==(const Coding &other) const {
+  const auto fields = [](const Coding &of) {
+    return std::tie(of.rows, of.columns, of.bits, of.block, of.sub_block, of.zero, of.has_zeros,
+                    of.has_offsets, of.order);
+  };
+  const auto pattern = [](float level) { return std::bit_cast<uint32_t>(level); };
+  return fields(*this) == fields(other) &&
+         std::ranges::equal(levels, other.levels, {}, pattern, pattern);
+}
 
 CodedRows CodedRows::slice(const Coding &coding, int64_t first, int64_t rows) const {
   const int64_t blocks = first * coding.blocks(), sub_blocks = first * coding.sub_blocks();

@@ -31,7 +31,8 @@ struct Coding {
 
   int64_t blocks() const { return ceil_div(columns, block); }
   int64_t sub_blocks() const { return sub_block ? ceil_div(columns, sub_block) : 0; }
-  bool operator==(const Coding &) const = default;
+  // Levels are compared by their bits, since float8 has NaNs among them.
+  bool operator==(const Coding &other) const;
 };
 
 // Where the codes and the numbers of consecutive rows are. Each array has the rows one after
