@@ -183,6 +183,14 @@ test-free-threaded: libtw
 	  -Cbuild-dir=build/wheel build/free-threaded/libtw-$$(tw --version | cut -d' ' -f2).tar.gz
 	$(PYTEST) -p support.without_torch -m 'not (builds or long)'
 
+# The quantizers ask for conflicting releases of torch, so they get none of their dependencies.
+.PHONY: record-quantizers
+record-quantizers: test-tools
+	for group in quantizers earlier-quantizers; do \
+	  $(PIP) --upgrade --no-deps --no-build-isolation --target build/$$group --group $$group && \
+	  PYTHONPATH=build/$$group python tests/support/record_quantizers.py $$group || exit; \
+	done
+
 # Tests and the benchmark on a real GPU, with the packages that $(PYTHON) has and no network.
 gpu-check:
 	@scripts/gpu-check

@@ -34,6 +34,7 @@ from support.exporting import Function
 from support.files import first_container, records_of, saved, written, zip_of
 from support.gguf_files import DECODED, Type, random_blocks, write_gguf
 from support.ranks import as_rank, one_rank_files, save_ranks, spread
+from support.recorded import RECORDINGS
 from support.tensors import quantized_tensors, sparse_tensors
 
 
@@ -154,6 +155,16 @@ def gguf_files():
     yield folder_written_by(lambda at: write(at, [Type.Q8_K, Type.TQ1_0], split_max_tensors=2))
 
 
+def quantized_weights():
+    """One recording for each decoder. Its config goes first, where a cut leaves it whole."""
+    cases = ["gptq-3", "gptq-desc-act", "auto_round", "awq-gemm", "awq-gemv", "fp8-experts"]
+    cases += ["mxfp4-gpt-oss", "bnb-int8", "bnb-odd", "bnb-nested", "compressed-3-zeros"]
+    cases += ["compressed-actorder", "compressed-fp8-partial-blocks", "compressed-nvfp4"]
+    cases += ["torchao-int4-flat", "torchao-intx", "torchao-nf4", "torchao-affine-dynamic"]
+    for case in cases:
+        yield folder_of(dict(sorted(RECORDINGS[case].files.items())))
+
+
 def distributed():
     whole = torch.arange(8.0).reshape(4, 2)
 
@@ -213,7 +224,8 @@ def programs():
 
 
 def seeds():
-    for group in (files, other_picklers, torchscript, folders, gguf_files, distributed, programs):
+    groups = files, other_picklers, torchscript, folders, gguf_files, distributed, programs
+    for group in (*groups, quantized_weights):
         yield from group()
 
 

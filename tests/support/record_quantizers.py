@@ -23,7 +23,6 @@ import safetensors.torch
 import torch
 
 
-
 def definitions(package, *files, **given):
     """Run some of a package's files alone, since importing all of it needs a GPU or an old stack.
 
@@ -108,18 +107,20 @@ def gptq_cases():
 
 
 def plain_zeros_cases():
-    """auto-round's packer stores the zero points as they are, and GPTQModel converts those to v1."""
+    """auto-round's packer stores plain zero points, and GPTQModel converts those to v1."""
     helpers = vars(definitions("auto_round", "utils/bit_packing.py"))
     helpers |= {"get_packing_device": lambda device: "cpu"}
     plain = definitions("auto_round_extension", "torch/qlinear_torch.py", **helpers)
-    less_one = definitions("auto_round_extension", "torch/qlinear_torch.py", "torch/qlinear_torch_zp.py", **helpers)
+    less_one = definitions(
+        "auto_round_extension", "torch/qlinear_torch.py", "torch/qlinear_torch_zp.py", **helpers
+    )
     files = "utils/planar_packing.py", "utils/model_dequant.py", "utils/model.py"
     gptqmodel = definitions("gptqmodel", *files, log=mock.Mock(), BaseQuantLinear=object)
 
     def packed(source, bits, group_size=32, **options):
         layer = source.QuantLinear(bits, group_size, 64, 32, False)
         original, scales, zeros = on_grid(bits, group_size, **options)
-        layer.device = 'cpu'
+        layer.device = "cpu"
         layer.pack(original, scales, zeros.int())
         return layer, original.weight, {"bits": bits, "group_size": group_size, "sym": False}
 
@@ -218,7 +219,9 @@ def compressed_tensors_cases():
         scheme = QuantizationScheme(targets=["Linear"], weights=weights)
         original = torch.randn(shape)
         rows = [row.split(block[1], 1) for row in original.split(block[0])]
-        least, most = (torch.tensor([[f(b) for b in r] for r in rows]) for f in (torch.min, torch.max))
+        least, most = (
+            torch.tensor([[f(b) for b in r] for r in rows]) for f in (torch.min, torch.max)
+        )
         if scheme.weights.strategy == "tensor":
             least, most = least[0], most[0]
         parts = {"weight": original}
@@ -232,7 +235,9 @@ def compressed_tensors_cases():
         weight = compressor.decompress(parts, scheme)["weight"]
         groups = {"group_0": scheme.model_dump(mode="json", exclude_none=True)}
         config = {"quant_method": "compressed-tensors", "format": layout, "config_groups": groups}
-        return case(parts, weight, config | {"quantization_status": "compressed"}, tolerance=tolerance)
+        return case(
+            parts, weight, config | {"quantization_status": "compressed"}, tolerance=tolerance
+        )
 
     group, channel = {"strategy": "group", "group_size": 32}, {"strategy": "channel"}
     asymmetric, float8 = {"symmetric": False}, {"type": "float", "num_bits": 8}
@@ -296,10 +301,17 @@ def torchao_cases():
     int4_tensor.pack_int4 = fbgemm.pack_int4
     codes = torch.randint(16, (8, 2, 32))
     codes[..., :2] = torch.tensor([0, 15])
-    weight = (codes * torch.randint(1, 8, (8, 2, 1)) + torch.randint(-60, 0, (8, 2, 1))).view(8, 64) / 64
-    yield from both_forms("int4", int4_tensor.Int4Tensor.from_hp(weight.bfloat16(), [1, 32]), weight)
+    weight = (codes * torch.randint(1, 8, (8, 2, 1)) + torch.randint(-60, 0, (8, 2, 1))).view(
+        8, 64
+    ) / 64
+    yield from both_forms(
+        "int4", int4_tensor.Int4Tensor.from_hp(weight.bfloat16(), [1, 32]), weight
+    )
 
-    for name, dtype, tolerance in ("nf4", torch.float32, 0.0), ("nf4-bfloat16", torch.bfloat16, 2**-8):
+    for name, dtype, tolerance in (
+        ("nf4", torch.float32, 0.0),
+        ("nf4-bfloat16", torch.bfloat16, 2**-8),
+    ):
         tensor = to_nf4(torch.randn(8, 48, dtype=dtype), 32, 4)
         weight = tensor.get_original_weight()
         yield f"torchao-{name}", case({"weight": tensor}, weight, pickled=True, tolerance=tolerance)

@@ -50,7 +50,8 @@ Zeros declared_zeros(const Siblings &siblings, int bits) {
   const auto version = gptqmodel_version(config);
   if (!version) return Zeros::LessOne;
   if (bits != 3) return Zeros::LessOneByWord;
-  // Earlier releases subtracted other constants from 3-bit fields.
+  // Release 7.7 wraps each 3-bit field. Some earlier ones subtracted other constants from the
+  // words.
   return *version >= std::pair{7, 7} ? Zeros::LessOne : Zeros::Unknown;
 }
 
@@ -178,7 +179,8 @@ int64_t group_size_of(const Siblings &siblings, int64_t columns, int64_t groups)
   // Overrides select their layers by patterns. It is enough that only one of their sizes fits.
   std::optional<int64_t> found;
   const auto consider = [&](int64_t size) {
-    const auto fitted = size ? block_size(columns, groups, size < 0 ? columns : size) : std::nullopt;
+    const auto fitted =
+        size ? block_size(columns, groups, size < 0 ? columns : size) : std::nullopt;
     if (fitted && found && fitted != found)
       refuse("its groups fit both the group_size ", *found, " and ", *fitted);
     if (fitted) found = fitted;
@@ -187,7 +189,8 @@ int64_t group_size_of(const Siblings &siblings, int64_t columns, int64_t groups)
   for (const std::string_view key : kOverrides) {
     const Values entries = entries_in(lookup(config, key));
     siblings.document().inflate(std::ssize(entries));
-    for (size_t i = 1; i < entries.size(); i += 2) consider(integer_setting(entries[i], "group_size"));
+    for (size_t i = 1; i < entries.size(); i += 2)
+      consider(integer_setting(entries[i], "group_size"));
   }
   if (found) return *found;
   refuse("its ", groups, " groups of ", columns, " inputs don't fit the group_size ", declared);

@@ -242,7 +242,8 @@ std::string method_of(const Siblings &siblings) {
     if (std::string method = setting(config, key); !method.empty()) return method;
   }
   // These two left the method out in their first releases.
-  if (has_setting(config, "load_in_8bit") || has_setting(config, "load_in_4bit")) return "bitsandbytes";
+  if (has_setting(config, "load_in_8bit") || has_setting(config, "load_in_4bit"))
+    return "bitsandbytes";
   return has_setting(config, "quant_algo") ? "modelopt" : "";
 }
 

@@ -227,10 +227,11 @@ constexpr std::string_view kActivationWrapper = "LinearActivationQuantizedTensor
 
 // The subclasses that are used in training keep the weight itself, and no codes.
 bool wraps_only_floats(const Leaf &wrapper, const Document &document) {
-  return std::ranges::all_of(entries_in(wrapper.attributes) | std::views::take(256), [&](Value item) {
-    const Leaf *const inner = document.leaf(meaning(item));
-    return !inner || (is_wide_float(inner->layout.dtype) && !inner->wrapper.present());
-  });
+  return std::ranges::all_of(
+      entries_in(wrapper.attributes) | std::views::take(256), [&](Value item) {
+        const Leaf *const inner = document.leaf(meaning(item));
+        return !inner || (is_wide_float(inner->layout.dtype) && !inner->wrapper.present());
+      });
 }
 
 Recipe describe_pickled(Parts &parts, const Leaf &wrapper) {

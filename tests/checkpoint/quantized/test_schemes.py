@@ -22,7 +22,9 @@ FLAT = [case for case in RECORDINGS if not case.startswith("torchao")]
 
 
 def parts_of(case):
-    parts = safetensors.torch.load(RECORDINGS[case].files["model.safetensors"].replace(*EXPONENTS_AS_BYTES))
+    parts = safetensors.torch.load(
+        RECORDINGS[case].files["model.safetensors"].replace(*EXPONENTS_AS_BYTES)
+    )
     return {name.removeprefix("layer."): part for name, part in parts.items()}
 
 
@@ -48,9 +50,10 @@ def assert_decodes(content, expected):
 
 
 def assert_refused(content, reason):
-    with pytest.warns(UserWarning, match=reason), tw.open(content) as checkpoint:
-        assert not checkpoint.quantized
-        assert list(checkpoint) == list(tw.open(content, raw=True))
+    with pytest.warns(UserWarning, match=reason):
+        checkpoint = tw.open(content)
+    assert not checkpoint.quantized
+    assert list(checkpoint) == list(tw.open(content, raw=True))
 
 
 @pytest.mark.parametrize("case", RECORDINGS)
@@ -64,6 +67,14 @@ def test_a_weight_equals_its_packages_own_dequantization(case, tmp_path):
         del tensor
         for weight in rows, checkpoint[recording.name].numpy():
             np.testing.assert_allclose(weight, recording.weight, recording.tolerance, strict=True)
+
+
+@pytest.mark.parametrize("case", ["fp8-blocks", "mxfp4-gpt-oss", "torchao-affine-fp8"])
+def test_a_converted_file_opens_as_the_same_weight(case, tmp_path, command):
+    recording, output = RECORDINGS[case], tmp_path / "converted" / "model.safetensors"
+    output.parent.mkdir()
+    command("convert", recording.write(tmp_path), output)
+    np.testing.assert_array_equal(weight_in(output, recording.name), recording.weight)
 
 
 def tiled(case, times):
@@ -112,7 +123,9 @@ def test_a_truncated_mistyped_or_missing_part_never_gives_other_values(case):
     recording = RECORDINGS[case]
     for name, part in parts_of(case).items():
         changes = [None, part.flatten()[:0], torch.zeros(part.shape, dtype=torch.complex64)]
-        changes += [part.narrow(dim, 0, size - 1) for dim, size in enumerate(part.shape) if size > 2]
+        changes += [
+            part.narrow(dim, 0, size - 1) for dim, size in enumerate(part.shape) if size > 2
+        ]
         for change in changes:
             checkpoint = tw.open(edited(case, {name: change}))
             if not checkpoint.quantized:
