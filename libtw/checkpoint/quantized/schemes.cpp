@@ -8,10 +8,9 @@
 namespace tw::quantized {
 namespace {
 
-// Tensors whose names say that they hold codes: those of GPTQ's and AWQ's relatives,
-// compressed-tensors, HQQ, EXL2, QuIP# and Gemma.
-constexpr std::string_view kCodeNames[] = {"qweight",  "weight_packed", "W_q",
-                                           "q_weight", "Qidxs",         "embedding_quantized"};
+// The endings of names that say that a tensor holds codes: those of GPTQ's and AWQ's relatives,
+// compressed-tensors, HQQ, QuIP# and Gemma.
+constexpr std::string_view kCodeEndings[] = {"qweight", "weight_packed", "proj_packed", "W_q", "Qidxs", "embedding_quantized"};
 
 // Ordinary names that hold codes if a certain tensor is beside them.
 constexpr std::pair<std::string_view, std::string_view> kCodesBeside[] = {
@@ -19,6 +18,7 @@ constexpr std::pair<std::string_view, std::string_view> kCodesBeside[] = {
     {"B", "s"},                       // Marlin
     {"B", "s_channel"},               // QQQ
     {"B_24", "B_meta"},               // sparse Marlin
+    {"q_weight", "q_scale"},  // EXL2
     {"trellis", "suh"},               // EXL3
     {"trellis", "SU"},                // QTIP
     {"indices", "centroids.weight"},  // VPTQ
@@ -90,7 +90,7 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
                                    quote(*scales), ", so it may hold either codes or weights"));
   }
   if (layout.ndim() == 0 || layout.count() == 0) return std::nullopt;
-  if (std::ranges::count(kCodeNames, suffix)) return found({}, unknown_method(siblings));
+  if (std::ranges::any_of(kCodeEndings, [&](auto ending) { return suffix.ends_with(ending); })) return found({}, unknown_method(siblings));
   for (const auto &[codes, other] : kCodesBeside) {
     if (suffix == codes && siblings.find(other))
       return found({std::string(other)}, unknown_method(siblings));
@@ -106,7 +106,8 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
   // Nothing tells an unknown method's codes from an integer buffer, such as a mask.
   if (std::ranges::count(kKnownMethods, method_of(siblings)) == 0)
     return found({}, unknown_method(siblings));
-  if (!is_weight_name(suffix)) return std::nullopt;
+  const bool is_unscaled_float8 = is_float8(layout.dtype) && suffix.find("scale") == suffix.npos;
+  if (!is_weight_name(suffix) && !is_unscaled_float8) return std::nullopt;
   return found({}, "its config says that it is quantized, but its scales are missing");
 }
 

@@ -69,6 +69,15 @@ def test_a_weight_equals_its_packages_own_dequantization(case, tmp_path):
             np.testing.assert_allclose(weight, recording.weight, recording.tolerance, strict=True)
 
 
+@pytest.mark.parametrize("case", [case for case in RECORDINGS if RECORDINGS[case].weight.ndim == 2])
+def test_a_layer_multiplies_by_the_same_weight(case, tmp_path):
+    recording = RECORDINGS[case]
+    layer = tw.Linear(tw.open(recording.write(tmp_path))[recording.name])
+    weight = layer(np.eye(recording.weight.shape[1], dtype=np.float32)).T
+    tolerance = max(recording.tolerance, 1e-5) * np.abs(recording.weight).max()
+    np.testing.assert_allclose(weight, recording.weight, 0, tolerance)
+
+
 @pytest.mark.parametrize("case", ["fp8-blocks", "mxfp4-gpt-oss", "torchao-affine-fp8"])
 def test_a_converted_file_opens_as_the_same_weight(case, tmp_path, command):
     recording, output = RECORDINGS[case], tmp_path / "converted" / "model.safetensors"
@@ -314,6 +323,8 @@ INT8, UINT8, INT32, HALF = torch.int8, torch.uint8, torch.int32, torch.float16
         ({"weight": FLOAT8, "weight_scale": HALF}, {"quant_method": "quark"}),
         ({"weight": FLOAT8, "scale": HALF}, None),
         ({"compressed": HALF, "bitmask": UINT8}, None),
+        ({"up_proj_packed": INT32, "up_proj_scale": HALF}, {"quant_method": "compressed-tensors"}),
+        ({"w1": FLOAT8}, {"quant_method": "fp8"}),
         ({"lattice": torch.int16}, {"quant_method": "new"}),
         ({"weight": UINT8}, {"quant_method": "bitsandbytes"}),
         ({"_weight_qdata": INT8, "_weight_scale": HALF}, None),
