@@ -10,7 +10,8 @@ namespace {
 
 // The endings of names that say that a tensor holds codes: those of GPTQ's and AWQ's relatives,
 // compressed-tensors, HQQ, QuIP# and Gemma.
-constexpr std::string_view kCodeEndings[] = {"qweight", "weight_packed", "proj_packed", "W_q", "Qidxs", "embedding_quantized"};
+constexpr std::string_view kCodeEndings[] = {"qweight", "weight_packed", "proj_packed",
+                                             "W_q",     "Qidxs",         "embedding_quantized"};
 
 // Ordinary names that hold codes if a certain tensor is beside them.
 constexpr std::pair<std::string_view, std::string_view> kCodesBeside[] = {
@@ -18,7 +19,7 @@ constexpr std::pair<std::string_view, std::string_view> kCodesBeside[] = {
     {"B", "s"},                       // Marlin
     {"B", "s_channel"},               // QQQ
     {"B_24", "B_meta"},               // sparse Marlin
-    {"q_weight", "q_scale"},  // EXL2
+    {"q_weight", "q_scale"},          // EXL2
     {"trellis", "suh"},               // EXL3
     {"trellis", "SU"},                // QTIP
     {"indices", "centroids.weight"},  // VPTQ
@@ -90,7 +91,8 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
                                    quote(*scales), ", so it may hold either codes or weights"));
   }
   if (layout.ndim() == 0 || layout.count() == 0) return std::nullopt;
-  if (std::ranges::any_of(kCodeEndings, [&](auto ending) { return suffix.ends_with(ending); })) return found({}, unknown_method(siblings));
+  if (std::ranges::any_of(kCodeEndings, [&](auto ending) { return suffix.ends_with(ending); }))
+    return found({}, unknown_method(siblings));
   for (const auto &[codes, other] : kCodesBeside) {
     if (suffix == codes && siblings.find(other))
       return found({std::string(other)}, unknown_method(siblings));
