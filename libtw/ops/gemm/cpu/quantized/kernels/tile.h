@@ -67,6 +67,16 @@ struct TileKernel {
     } while ((done += kCacheLine) < bytes);
   }
 
+  // The first step of a segment may start the sum, which is not read then.
+  template <bool kStarts, int kStep, class Sum>
+  TW_INLINE static Sum step(Words a, Words codes, const Sum &sum) {
+    if constexpr (kStarts) {
+      return A::multiply(a, codes);
+    } else {
+      return A::template multiply_add<kStep>(a, codes, sum);
+    }
+  }
+
   template <bool kIsFirst>
   TW_INLINE static void multiply_unit(Sums &sums, const std::byte *a, const Codes &decoder,
                                       const std::byte *codes) {
@@ -83,11 +93,7 @@ struct TileKernel {
         TW_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           auto &sum = sums[row][v][plane];
-          if constexpr (kIsFirst && kStep == 0) {
-            sum = in_order(A::multiply(element, b[v]));
-          } else {
-            sum = in_order(A::template multiply_add<kStep>(element, b[v], sum));
-          }
+          sum = in_order(step<kIsFirst && kStep == 0, kStep>(element, b[v], sum));
         }
       }
     });
