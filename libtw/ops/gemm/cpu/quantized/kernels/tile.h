@@ -93,7 +93,7 @@ struct TileKernel {
         TW_UNROLL
         for (int v = 0; v < kVectors; ++v) {
           auto &sum = sums[row][v][plane];
-          sum = in_order(step<kIsFirst && kStep == 0, kStep>(element, b[v], sum));
+          sum = in_order(step < kIsFirst && kStep == 0, kStep > (element, b[v], sum));
         }
       }
     });
