@@ -28,6 +28,9 @@ func TestAQuantizedWeightIsOneTensor(t *testing.T) {
 	equal(t, p.Load(folder), nil)
 	equal(t, p.Get("up.weight"), []float32{0.5, -1, 1.5, 2, 10, 12, -14, 16})
 
+	loaded := keep(t, must(c.Load(nil))["up.weight"])
+	equal(t, must(Values[float32](loaded)), p.Get("up.weight"))
+
 	layer := keep(t, must(NewLinear(keep(t, must(c.Tensor("up.weight"))), nil)))
 	equal(t, must(layer.Forward([]float32{0, 127, 0, 0})), []float32{-127, 12 * 127})
 

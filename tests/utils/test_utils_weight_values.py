@@ -107,10 +107,12 @@ def test_infinities_stay_and_a_tensor_that_vanishes_gives_a_warning():
         load_weights(model, {"table": torch.tensor([0, 1e-9])})
 
 
-def test_float8_is_loaded_unless_it_has_a_scale(save):
+def test_float8_is_never_loaded_without_its_scale(save):
     narrow = {"head.weight": WEIGHTS["head.weight"].to(torch.float8_e4m3fn)}
     scaled = narrow | {"head.weight_scale_inv": torch.tensor(0.01)}
-    assert_refused(network(0), save(WEIGHTS | scaled), "its scale, 'head.weight_scale_inv'")
+    assert_refused(network(0), WEIGHTS | scaled, "its scale, 'head.weight_scale_inv'")
+    load_weights(model := network(0), save(WEIGHTS | scaled))
+    assert_identical(model.head.weight, narrow["head.weight"].float() * 0.01)
     load_weights(model := network(0), save(WEIGHTS | narrow))
     assert_identical(model.head.weight, narrow["head.weight"].float())
 

@@ -26,6 +26,8 @@ bool suggests_wide_codes(std::string_view name) {
          name.ends_with("__nf4") || name.ends_with("__fp4") || name.ends_with("SCB");
 }
 
+std::string_view prefix_of(std::string_view name) { return name.substr(0, name.rfind('.') + 1); }
+
 class Finder final : public Siblings {
  public:
   Finder(const Named &stored, Document &document)
@@ -88,6 +90,23 @@ class Finder final : public Siblings {
     groups_.all.push_back(std::move(group));
   }
 
+  // Whether the examined tensor is a weight with nothing beside it but a bias, and with no config.
+  // One look-up then spares it the many that the schemes would make.
+  bool is_plain_weight() {
+    if (suffix_ != "weight" || examined_->scheme || examined_->wrapper.present()) return false;
+    if (!config().is(Kind::None)) return false;
+    if (!crowded_) {
+      crowded_.emplace();
+      for (size_t i = 0; i < stored_.values.size(); ++i) {
+        const std::string_view name = stored_.names[i], prefix = prefix_of(name);
+        if (name.substr(prefix.size()) == "weight" || name.substr(prefix.size()) == "bias") continue;
+        crowded_->insert(prefix);
+        crowded_->insert(prefix.substr(0, prefix.rfind("weight.")));
+      }
+    }
+    return !crowded_->find(prefix_);
+  }
+
   std::optional<Joined> try_schemes() {
     for (const Scheme scheme : schemes_) {
       try {
@@ -102,9 +121,10 @@ class Finder final : public Siblings {
   }
 
   void examine(std::string_view name, Value tensor) {
-    prefix_ = name.substr(0, name.rfind('.') + 1);
+    prefix_ = prefix_of(name);
     suffix_ = name.substr(prefix_.size());
     examined_ = document_.leaf(tensor);
+    if (is_plain_weight()) return;
     asked_for_config_ = false;
     std::optional<Joined> joined = try_schemes();
     if (!joined) return;
@@ -181,6 +201,7 @@ class Finder final : public Siblings {
   Groups groups_;
   std::vector<Group> undecoded_;
   NameTable weight_names_;
+  std::optional<NameTable> crowded_;  // the prefixes that have more than a weight and a bias
   std::map<std::vector<int64_t>, Value> tied_;
   mutable std::optional<Config> config_;
 

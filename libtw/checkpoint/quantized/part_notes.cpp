@@ -176,8 +176,14 @@ Named restore_parts(const Named &stored, Document &document) {
   const Value text = annotation(document, kPartNotesKey);
   if (!text.is_text()) return {};
   Restorer restorer(stored, document);
-  for (const Value note : items_in(decode_json(text.text(), kPartNotesKey, document.heap)))
-    restorer.restore(note);
+  for (const Value note : items_in(decode_json(text.text(), kPartNotesKey, document.heap))) {
+    try {
+      restorer.restore(note);
+    } catch (const Error &error) {
+      if (error.status() == TW_ERR_SHAPE) fail_damaged("its ", kPartNotesKey, ": ", error.what());
+      throw;
+    }
+  }
   return std::move(restorer.restored);
 }
 
