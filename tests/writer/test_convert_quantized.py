@@ -5,11 +5,12 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from support.recorded import RECORDINGS
 
 import tw
 from support.coded import FP8, GPTQ, fp8_layer, gptq_layer, write_folder
 from support.gguf_files import Type, values_of, write_gguf
+from support.recorded import RECORDINGS
+from tw._checkpoint import open_quietly
 
 PARTS, WEIGHT = gptq_layer("m.q.")
 NORM = {"m.norm.weight": np.ones(4, np.float32)}
@@ -145,3 +146,19 @@ def test_an_unknown_scheme_is_carried_along_too(tmp_path, folder, command):
     output = tw.open(tmp_path / "out.pt", raw=True)
     assert list(output) == list(PARTS)
     assert json.loads(output.metadata["quantization_config"]) == config
+
+
+def test_damaged_notes_on_the_parts_raise_only_errors_of_the_file(tmp_path, folder, command):
+    RECORDINGS["torchao-affine-dynamic"].write(folder)
+    command("convert", folder, tmp_path / "out.safetensors")
+    content = (tmp_path / "out.safetensors").read_bytes()
+    start = content.index(b"quantization_parts")
+    outcomes = set()
+    for at in range(start, content.index(b']"', start), 3):
+        for byte in (b"-", b"9"):
+            try:
+                checkpoint = open_quietly(content[:at] + byte + content[at + 1 :])
+                outcomes.add(len([checkpoint[name].tobytes() for name in checkpoint.quantized]))
+            except tw.FormatError:
+                outcomes.add("damaged")
+    assert outcomes == {0, 1, "damaged"}

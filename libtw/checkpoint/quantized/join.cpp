@@ -99,7 +99,8 @@ class Finder final : public Siblings {
       crowded_.emplace();
       for (size_t i = 0; i < stored_.values.size(); ++i) {
         const std::string_view name = stored_.names[i], prefix = prefix_of(name);
-        if (name.substr(prefix.size()) == "weight" || name.substr(prefix.size()) == "bias") continue;
+        if (name.substr(prefix.size()) == "weight" || name.substr(prefix.size()) == "bias")
+          continue;
         crowded_->insert(prefix);
         crowded_->insert(prefix.substr(0, prefix.rfind("weight.")));
       }
