@@ -188,7 +188,7 @@ test-free-threaded: libtw
 record-quantizers: test-tools
 	for group in quantizers earlier-quantizers; do \
 	  $(PIP) --upgrade --no-deps --no-build-isolation --target build/$$group --group $$group && \
-	  PYTHONPATH=build/$$group python tests/support/record_quantizers.py $$group || exit; \
+	  PYTHONPATH=build/$$group python -P tests/support/record_quantizers.py $$group || exit; \
 	done
 
 # Tests and the benchmark on a real GPU, with the packages that $(PYTHON) has and no network.
