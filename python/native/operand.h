@@ -35,9 +35,10 @@ static inline int is(PyObject *result, PyObject *expected) {
 }
 
 static inline int64_t integer_or(PyObject *result, int64_t otherwise) {
-  const int64_t value = result ? PyLong_AsLongLong(result) : -1;
+  int overflow = 0;
+  const int64_t value = result ? PyLong_AsLongLongAndOverflow(result, &overflow) : -1;
   Py_XDECREF(result);
-  if (value != -1 || !PyErr_Occurred()) return value;
+  if (value != -1 || !(overflow || PyErr_Occurred())) return value;
   PyErr_Clear();
   return otherwise;
 }
@@ -56,6 +57,10 @@ typedef struct {
  * call that failed, and releases it. */
 Reading read_dlpack(const DLTensor *tensor, Operand *out);
 Reading read_capsule(PyObject *capsule, Operand *out);
+
+/* Allocates a CPU tensor in C order with the dtype and shape of `view`, and sets the view's `data`.
+ * Returns NULL with an exception set if that fails. */
+struct DLManagedTensorVersioned *new_dlpack(tw_view *view);
 
 /* The readers take an object of their library's type, and leave no exception set.
  *

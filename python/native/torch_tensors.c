@@ -23,7 +23,6 @@ typedef struct {
   X(is_neg, "Tensor.is_neg")                    \
   X(storage, "Tensor.untyped_storage")          \
   X(data_ptr, "UntypedStorage.data_ptr")        \
-  X(nbytes, "UntypedStorage.nbytes")            \
   X(tensor, "Tensor")                           \
   X(parameter, "nn.Parameter")
 
@@ -100,7 +99,9 @@ static int lies_within(const tw_view *view, PyObject *storage) {
   }
   const int64_t start = integer_or(call(torch.data_ptr, storage), 0);
   const int64_t end = (intptr_t)view->data + (last + 1) * (int64_t)tw_dtype_size(view->dtype);
-  return start != 0 && end - start <= integer_or(call(torch.nbytes, storage), 0);
+  const Py_ssize_t size = PyObject_Size(storage);
+  if (size < 0) PyErr_Clear();
+  return start != 0 && end - start <= size;
 }
 
 static Reading read_layout(PyObject *tensor, Operand *out) {
@@ -153,13 +154,8 @@ PyObject *empty_torch(PyObject *like, const tw_view *view) {
 }
 
 PyObject *new_torch(tw_view *view) {
-  tw_tensor *tensor = allocate_tensor(view);
-  if (!tensor) return NULL;
-  struct DLManagedTensorVersioned *managed;
-  tw_error err;
-  const tw_status status = tw_tensor_to_dlpack(tensor, &managed, &err);
-  tw_tensor_release(tensor);
-  if (status != TW_OK) return raise_error(&err);
+  struct DLManagedTensorVersioned *managed = new_dlpack(view);
+  if (!managed) return NULL;
   void *result;
   return torch.api->import_managed(managed, &result) == 0 ? result : NULL;
 }
