@@ -45,11 +45,11 @@ def tw_linear(
 def tw_matmul(x: Array, w: Array) -> Product:
     import tw
 
-    return partial(tw.matmul, x, w.T)
+    return partial(tw.matmul, x, w.swapaxes(-1, -2))
 
 
 def numpy_matmul(x: Array, w: Array) -> Product:
-    return partial(np.matmul, x, w.T)
+    return partial(np.matmul, x, w.swapaxes(-1, -2))
 
 
 def on_tensors(x: Array, w: Array, *, ours: bool, plain_b: bool = False) -> Product:

@@ -86,6 +86,18 @@ SUITES = {
         [Case(8, 8, 8)],
         [Comparison(ours, ("torch-mm",)) for ours in ("tw-matmul", "tw-on-torch")],
     ),
+    "tall": Suite(
+        [
+            Case(m, n, k)
+            for m, k in ((100_000, 3), (50_000, 40), (2048, 1024))
+            for n in (1, 3, 8)
+        ],
+        [Comparison("tw-matmul", FLOAT32)],
+    ),
+    "tiny": Suite(
+        [Case(size, size, size, 2000) for size in (2, 4, 7, 12, 16)],
+        [Comparison("tw-matmul", ("numpy", "torch-mm"))],
+    ),
     "batched": Suite(
         [Case(128, 64, 128, 96), Case(128, 128, 64, 96)],
         [Comparison("tw-on-torch", ("torch-mm",)), Comparison("tw-plain-b", ("torch-plain-b",))],

@@ -1,4 +1,4 @@
-// A direct product is cut into pieces of a few hundred rows, or of a few dozen small matrices. Most
+// A direct product is cut into pieces of hundreds of rows, or of a few dozen small matrices. Most
 // pieces take one call of a kernel, which stores straight into C.
 #include "ops/gemm/cpu/direct.h"
 

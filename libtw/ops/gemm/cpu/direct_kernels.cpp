@@ -3,7 +3,6 @@
 
 #include "backend/cpu/target.h"
 #include "backend/cpu/transpose.h"
-#include "ops/gemm/cpu/kernels/arithmetic.h"
 #include "ops/gemm/cpu/kernels/dot_kernel.h"
 #include "ops/gemm/cpu/kernels/epilogue.h"
 
@@ -48,6 +47,17 @@ TW_INLINE typename S::Vector load_lanes(const std::byte *from, int64_t count) {
   }
 }
 
+// These two take their vector by value. A lane that is read from an array of vectors would keep the
+// whole array out of registers.
+template <class Vector>
+TW_INLINE auto first_lane(Vector vector) { return vector[0]; }
+template <int kFirst, class S, class Vector>
+TW_INLINE typename S::Vector lanes_from(Vector vector) {
+  return []<int... kLane>(Vector all, std::integer_sequence<int, kLane...>) TW_INLINE_LAMBDA {
+    return typename S::Vector{all[kFirst + kLane]...};
+  }(vector, std::make_integer_sequence<int, S::kLanes>());
+}
+
 // Stores the first `count` lanes of each vector, which are fewer than kLanes. Each halving branches
 // once for all the rows.
 template <class T, int kLanes, int kRows>
@@ -57,23 +67,18 @@ TW_INLINE void store_lanes(std::byte *const (&rows)[kRows], int64_t at, int64_t 
   if constexpr (kHalf == 1) {
     if (!(count & 1)) return;
     TW_UNROLL
-    for (int i = 0; i < kRows; ++i) *reinterpret_cast<T *>(rows[i] + at) = values[i][0];
+    for (int i = 0; i < kRows; ++i) *reinterpret_cast<T *>(rows[i] + at) = first_lane(values[i]);
   } else {
     using Half = Simd<Target, T, kHalf>;
     typename Half::Vector rest[kRows];
-    const auto half = [&](int row, int which) TW_INLINE_LAMBDA {
-      return [&]<int... kLane>(std::integer_sequence<int, kLane...>) TW_INLINE_LAMBDA {
-        return typename Half::Vector{values[row][which * kHalf + kLane]...};
-      }(std::make_integer_sequence<int, kHalf>());
-    };
     TW_UNROLL
-    for (int i = 0; i < kRows; ++i) rest[i] = half(i, 0);
+    for (int i = 0; i < kRows; ++i) rest[i] = lanes_from<0, Half>(values[i]);
     if (count & kHalf) {
       TW_UNROLL
       for (int i = 0; i < kRows; ++i) Half::store(rows[i] + at, rest[i]);
       if (count == kHalf) return;
       TW_UNROLL
-      for (int i = 0; i < kRows; ++i) rest[i] = half(i, 1);
+      for (int i = 0; i < kRows; ++i) rest[i] = lanes_from<kHalf, Half>(values[i]);
       at += Half::kBytes;
     }
     store_lanes<T, kHalf>(rows, at, count & (kHalf - 1), rest);
@@ -126,10 +131,17 @@ TW_INLINE void multiply_row_tile(const DirectCall &call, const Corner &corner, i
   const int64_t b_ahead = kMatricesAhead * call.b.matrix_stride;
   along_depth<T>(a, call.a.row_stride, call.depth, kIsLong, [&](int64_t end) TW_INLINE_LAMBDA {
     do {
-      for_each([&](auto &sum, int i, int v) TW_INLINE_LAMBDA {
-        sum = Floats<Target, T>::multiply_add(S::splat(load_scalar<T>(a[i] + a_offset)),
-                                              S::load(b + v * S::kBytes), sum);
-      });
+      typename S::Vector factors[kVectors];
+      TW_UNROLL
+      for (int v = 0; v < kVectors; ++v) factors[v] = S::load(b + v * S::kBytes);
+      TW_UNROLL
+      for (int i = 0; i < kRows; ++i) {
+        const typename S::Vector element = S::splat(load_scalar<T>(a[i] + a_offset));
+        TW_UNROLL
+        for (int v = 0; v < kVectors; ++v) {
+          sums[v][i] = S::fma(element, factors[v], sums[v][i]);
+        }
+      }
       if (!kIsLong) prefetch(b, b_ahead);
       a_offset += a_step;
       b += b_step;
