@@ -87,11 +87,7 @@ SUITES = {
         [Comparison(ours, ("torch-mm",)) for ours in ("tw-matmul", "tw-on-torch")],
     ),
     "tall": Suite(
-        [
-            Case(m, n, k)
-            for m, k in ((100_000, 3), (50_000, 40), (2048, 1024))
-            for n in (1, 3, 8)
-        ],
+        [Case(m, n, k) for m, k in ((100_000, 3), (50_000, 40), (2048, 1024)) for n in (1, 3, 8)],
         [Comparison("tw-matmul", FLOAT32)],
     ),
     "tiny": Suite(

@@ -50,7 +50,9 @@ TW_INLINE typename S::Vector load_lanes(const std::byte *from, int64_t count) {
 // These two take their vector by value. A lane that is read from an array of vectors would keep the
 // whole array out of registers.
 template <class Vector>
-TW_INLINE auto first_lane(Vector vector) { return vector[0]; }
+TW_INLINE auto first_lane(Vector vector) {
+  return vector[0];
+}
 template <int kFirst, class S, class Vector>
 TW_INLINE typename S::Vector lanes_from(Vector vector) {
   return []<int... kLane>(Vector all, std::integer_sequence<int, kLane...>) TW_INLINE_LAMBDA {

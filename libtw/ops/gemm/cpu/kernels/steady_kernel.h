@@ -25,11 +25,14 @@ struct SteadyTiles {
            strip.next_b_step * kStepsPerRound <= kCacheLine;
   }
 
-  // The last byte is in one more cache line if the row is unaligned.
+  // An unaligned row may end in one more cache line. No line is prefetched twice, since a second
+  // prefetch of a line that is still on its way stalls the loop.
   TW_INLINE static void prefetch_row(const std::byte *row) {
     TW_UNROLL
     for (int64_t offset = 0; offset < kTileBytes; offset += kCacheLine) prefetch(row, offset);
-    prefetch(row, kTileBytes - 1);
+    const uintptr_t last =
+        reinterpret_cast<uintptr_t>(row) % kCacheLine + (kTileBytes - 1) % kCacheLine;
+    if (last >= kCacheLine) prefetch(row, kTileBytes - 1);
   }
 
   TW_INLINE static void accumulate(typename Full::Tile &sums, const Strip &strip, int64_t tile,
@@ -59,7 +62,8 @@ struct SteadyTiles {
       if (const uint64_t row = static_cast<uint64_t>(k) / kStepsPerRound; row < kRows)
           [[unlikely]] {
         prefetch_row(strip.out + at + row * strip.out_stride);
-        if (strip.partial) prefetch_row(strip.partial + at + row * strip.partial_stride);
+        if (strip.partial && strip.partial != strip.out)
+          prefetch_row(strip.partial + at + row * strip.partial_stride);
       }
       unrolled<kStepsPerRound>([&]<int kStep>() TW_INLINE_LAMBDA {
         if constexpr (kStep % 2 == 0 && kStep / 2 < kRowsAhead)
