@@ -50,7 +50,8 @@ def print_row(title: str, figures: list[float], ratio: float) -> None:
 
 def time_model(path: Path, quantize: str, args: argparse.Namespace) -> list[list[float]]:
     """Return each prompt's ratios, one for each phase."""
-    title, tolerance, ratios = f"{path.name} {quantize}", TOLERANCES[quantize], []
+    title, tolerance = f"{path.name} {quantize}", TOLERANCES[quantize]
+    ratios: list[list[float]] = []
     with ExitStack() as stack:
         workers = [
             stack.enter_context(

@@ -24,22 +24,22 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M"
 
 def build(name: str) -> tuple[Any, torch.Tensor]:
     """Return the model, and tokens that fill its cache."""
+    auto: Any = transformers.AutoModelForCausalLM
     if name == "smollm2":
         tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2)
         text = (ROOT / "docs" / "architecture.md").read_text()
-        model = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.float32)
+        model = auto.from_pretrained(SMOLLM2, dtype=torch.float32)
         return model.eval(), torch.tensor(tokenizer(text)["input_ids"][:CAPACITY])
     sizes: dict[str, Any] = {"hidden_size": 1024, "intermediate_size": 3072, "vocab_size": 32000}
     sizes |= {"num_hidden_layers": 16, "num_attention_heads": 8, "num_key_value_heads": 2}
     config = transformers.LlamaConfig(**sizes, max_position_embeddings=CAPACITY)
     torch.manual_seed(0)
-    random: Any = transformers.AutoModelForCausalLM
-    return random.from_config(config).eval(), torch.randint(config.vocab_size, (CAPACITY,))
+    return auto.from_config(config).eval(), torch.randint(config.vocab_size, (CAPACITY,))
 
 
 def interleave_halves(weight: torch.Tensor, heads: int) -> torch.Tensor:
     """llama.cpp rotates adjacent elements of a head, where transformers rotates its two halves."""
-    return weight.unflatten(0, (heads, 2, -1)).transpose(1, 2).flatten(0, 2)
+    return weight.reshape(heads, 2, -1, weight.shape[1]).transpose(1, 2).flatten(0, 2)
 
 
 def write_gguf(model: Any, path: Path) -> None:
