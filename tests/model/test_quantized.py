@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import tw
+from support import coded
 from support.exporting import Function, assert_close, assert_matches, export, primitives
 from support.gguf_files import Type, values_of, write_gguf
 
@@ -101,6 +102,36 @@ def test_codes_are_kept(tmp_path, dtype, decompose):
         tw.Model(path, weights, max_bytes=elements(decoder))
     with pytest.raises(IndexError, match=r"'ids'.*index 200 is out of range"):
         model(IDS + 1)
+
+
+@pytest.mark.parametrize(
+    ("make", "config"), [(coded.gptq_layer, coded.GPTQ), (coded.fp8_layer, coded.FP8)]
+)
+def test_what_a_quantizer_adds_is_not_left_over(tmp_path, make, config):
+    outputs, inputs = coded.SHAPE
+    x = torch.randn(3, inputs)
+    path = export(nn.Sequential(nn.Linear(inputs, outputs, bias=False)), x)
+    parts, weight = make("0.")
+    zeros, one = torch.zeros(outputs, dtype=torch.float16), torch.ones(())
+    spare = {"0.bias": zeros, "0.input_scale": one, "attention.k_scale": one}
+    model = tw.Model(path, coded.write_folder(tmp_path, parts | spare, config))
+    assert_close(model(x), x @ torch.from_numpy(weight).T, ROUNDED_INPUTS)
+    for name, needed in ("0.bias", zeros + 1), ("act.scales", one):
+        with pytest.raises(ValueError, match=f"left over: '{name}'"):
+            tw.Model(path, coded.write_folder(tmp_path, parts | {name: needed}, config))
+
+
+def test_a_wrapped_program_takes_its_own_codes():
+    def parts():
+        return {"weight": torch.randint(-9, 9, (4, 8)).char(), "weight_scale": torch.rand(4, 1)}
+
+    layer = Function(
+        lambda x: F.linear(x, layer.weight * layer.weight_scale),
+        **{name: nn.Buffer(part) for name, part in parts().items()},
+    )
+    x, others = torch.randn(3, 8), parts()
+    model = tw.Model(export(nn.Sequential(layer), x), others)
+    assert_close(model(x), x @ (others["weight"] * others["weight_scale"]).T)
 
 
 def test_views_of_codes_stay_small(tmp_path):

@@ -37,7 +37,8 @@ Value as_dict(Value value) {
 
 // Returns the quantization config within a model's config, or an absent value.
 Value config_within(Value model) {
-  for (const Value part : {model, lookup_in_root(model, "text_config")}) {
+  for (const std::string_view section : {"", "text_config", "llm_config", "language_config"}) {
+    const Value part = section.empty() ? model : lookup_in_root(model, section);
     for (const std::string_view key : {kConfigKey, std::string_view("compression_config")}) {
       if (const Value config = as_dict(lookup_in_root(part, key)); config.present()) return config;
     }

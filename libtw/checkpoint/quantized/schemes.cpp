@@ -94,7 +94,7 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
   if (std::ranges::any_of(kCodeEndings, [&](auto ending) { return suffix.ends_with(ending); }))
     return found({}, unknown_method(siblings));
   for (const auto &[codes, other] : kCodesBeside) {
-    if (suffix == codes && siblings.find(other))
+    if (suffix == codes && layout.ndim() >= 2 && siblings.find(other))
       return found({std::string(other)}, unknown_method(siblings));
   }
   // In fewer bits, quanto puts the codes a level below their scales.
@@ -104,7 +104,9 @@ std::optional<Joined> find_unknown_codes(const Siblings &siblings, std::string_v
   if (!is_weight_name(suffix) && !has_config(siblings)) return std::nullopt;
   const std::vector<std::string> scales = scales_of(siblings, suffix);
   if (!scales.empty()) return found(scales, unknown_method(siblings));
-  if (!has_config(siblings) || layout.ndim() < 2) return std::nullopt;
+  // A vector of bytes is a flattened matrix only if it is a layer's weight.
+  const bool is_flat = suffix == "weight" && layout.dtype == TW_UINT8;
+  if (!has_config(siblings) || (layout.ndim() < 2 && !is_flat)) return std::nullopt;
   // Nothing tells an unknown method's codes from an integer buffer, such as a mask.
   if (std::ranges::count(kKnownMethods, method_of(siblings)) == 0)
     return found({}, unknown_method(siblings));

@@ -18,6 +18,13 @@ constexpr size_t kMaxListed = 3, kMaxWrappers = 8;
 constexpr int64_t kElementsPerComparison = 1 << 18;
 constexpr int64_t kMaxPairsCompared = 1 << 20;
 
+// These only say how a quantizer's own kernels round a layer's inputs, its outputs or a cache.
+constexpr std::string_view kActivationSettings[] = {
+    "input_scale",  "input_zero_point",  "input_global_scale", "input_scale_ub", "scale_input",
+    "output_scale", "output_zero_point", "activation_scale",   "qscale_act",     "q_scale",
+    "k_scale",      "v_scale",           "kv_scale",           "prob_scale",     "q_zero_point",
+    "k_zero_point", "v_zero_point"};
+
 using Index = std::map<std::string_view, size_t>;
 
 Index index_of(const Checkpoint &checkpoint) {
@@ -143,6 +150,10 @@ std::string_view wrapper_prefix(std::span<const Weight> weights, const Index &gi
   return best;
 }
 
+std::string_view without_prefix(std::string_view name, std::string_view prefix) {
+  return name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+}
+
 // Suggests what to do if the checkpoint's names have a prefix, as those of a training state do.
 std::string hint_at_prefix(std::span<const std::string> missing,
                            std::span<const std::string> left_over) {
@@ -160,23 +171,45 @@ bool takes_codes(std::span<const Weight> weights, const Checkpoint &checkpoint) 
   std::map<std::string, tw_dtype, std::less<>> codes;
   for (const quantized::Group &group : checkpoint.groups().all)
     codes.emplace(group.name_of(group.parts[0]), group.parts[0].leaf->layout.dtype);
+  if (codes.empty()) return false;
+  const std::string_view prefix = wrapper_prefix(weights, index_of(checkpoint.stored()));
   return std::ranges::any_of(weights, [&](const Weight &weight) {
-    const auto found = codes.find(weight.name);
+    const auto found = codes.find(without_prefix(weight.name, prefix));
     if (found == codes.end() || found->second != declared_layout(weight).dtype) return false;
     return info(found->second).kind != DTypeKind::Float || info(found->second).size == 1;
   });
 }
 
+// Whether a quantizer added this tensor, and a program of floats computes the same without it.
+// AutoGPTQ gives a bias of zeros to each layer that had none.
+bool is_spare(const Checkpoint &checkpoint, const Index &index, std::string_view name) {
+  const auto entry = index.find(name);
+  if (checkpoint.groups().all.empty() || entry == index.end()) return false;
+  const std::string_view layer = name.substr(0, name.rfind('.') + 1),
+                         own = name.substr(layer.size());
+  if (std::ranges::count(kActivationSettings, own) > 0) return true;
+  const auto weight = index.find(concat(layer, "weight"));
+  if (own != "bias" || weight == index.end()) return false;
+  const Leaf &matrix = checkpoint.leaf(weight->second);
+  const Tensor stored = checkpoint.tensor(entry->second);
+  if (!matrix.scheme || matrix.layout.ndim() != 2 ||
+      stored.layout().shape != Dims{matrix.layout.shape[0]})
+    return false;
+  const Tensor bias = stored.converted(TW_FLOAT64);
+  const auto *const values = reinterpret_cast<const double *>(bias.data());
+  return std::all_of(values, values + bias.layout().count(), [](double x) { return x == 0; });
+}
+
 void take_replacements(std::vector<Weight> &weights, const Checkpoint &replacements,
                        const Scope &scope) {
   const std::optional<NamedTensors> renamed = from_gguf(replacements, weights);
-  Index unclaimed = renamed ? index_of(*renamed) : index_of(replacements);
+  const Index stored = index_of(replacements);
+  Index unclaimed = renamed ? index_of(*renamed) : stored;
   std::vector<std::string> missing, left_over, misfits;
   std::map<size_t, const Weight *> givers;  // by the first of the weights that are tied together
   const std::string_view prefix = wrapper_prefix(weights, unclaimed);
   for (Weight &weight : weights) {
-    const auto entry =
-        unclaimed.extract(weight.name.substr(weight.name.starts_with(prefix) ? prefix.size() : 0));
+    const auto entry = unclaimed.extract(without_prefix(weight.name, prefix));
     if (!entry) continue;
     weight.tensor =
         renamed ? (*renamed)[entry.mapped()].second : replacements.tensor(entry.mapped());
@@ -202,7 +235,9 @@ void take_replacements(std::vector<Weight> &weights, const Checkpoint &replaceme
       missing.emplace_back(weight.name);
     }
   }
-  for (const auto &[name, index] : unclaimed) left_over.emplace_back(name);
+  for (const auto &[name, index] : unclaimed) {
+    if (!is_spare(replacements, stored, name)) left_over.emplace_back(name);
+  }
 
   std::string faults;
   if (!missing.empty()) faults += concat("; missing: ", list_of(missing));

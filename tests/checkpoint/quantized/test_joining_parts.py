@@ -42,6 +42,7 @@ def test_a_weight_takes_the_place_of_its_parts(tmp_path, mmap):
     ("file", "content"),
     [
         ("config.json", {"text_config": {"quantization_config": GPTQ}}),
+        ("config.json", {"llm_config": {"quantization_config": GPTQ}}),
         ("config.json", {"compression_config": GPTQ}),
         ("quantize_config.json", {"bits": 4, "group_size": 32, "sym": False}),
     ],

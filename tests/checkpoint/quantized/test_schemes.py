@@ -361,6 +361,13 @@ def test_ordinary_tensors_are_left_alone(dtypes, config):
         assert not checkpoint.warnings
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_vector_holds_codes_only_as_a_layers_weight():
+    assert len(tw.open(file_of({"blocks": zeros(INT32, 4), "scales": zeros(HALF, 4)}))) == 2
+    flat = file_of({"weight": zeros(UINT8, 32)}, {"quant_method": "bitsandbytes"})
+    assert_refused(flat, "its scales are missing")
+
+
 @pytest.mark.parametrize("case", ["torchao-intx", "torchao-affine-dynamic"])
 def test_torchao_keeps_its_parts_for_raw_and_load(case):
     content = RECORDINGS[case].files["pytorch_model.bin"]
