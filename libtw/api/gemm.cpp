@@ -10,6 +10,7 @@
 #include "ops/gemm/cpu/quantize.h"
 #include "ops/gemm/cuda/gemm.h"
 #include "ops/gemm/cuda/linear.h"
+#include "ops/gemm/requantizing.h"
 #include "tensor/quantized.h"
 
 using namespace tw;
@@ -51,13 +52,11 @@ cuda::Settings gpu_settings(const Options &options) {
   return {options.kernel, checked_activation(options.activation), allows_tf32(options.flags)};
 }
 
-// Codes that already are what `quantize` asks for are kept, since rounding them again would only
-// add error.
 Quantized requantized(Quantized codes, tw_dtype quantize) {
   const Coding &coding = codes->coding();
-  const bool is_int4 = coding.bits <= 4, is_int8 = is_int4 || coding.levels.empty();
-  if (!quantize || (quantize == TW_INT4 && is_int4) || (quantize == TW_INT8 && is_int8))
-    return codes;
+  if (!quantize) return codes;
+  const int bits = quantize == TW_INT4 ? 4 : quantize == TW_INT8 ? 8 : 0;
+  if (bits && gemm::satisfies(coding, bits)) return codes;
   const auto read = [codes](int64_t first, int64_t count, float *into) {
     codes->read_values(first, count, into);
   };

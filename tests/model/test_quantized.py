@@ -93,11 +93,13 @@ def test_codes_are_kept(tmp_path, dtype, decompose):
     path = export(decoder, IDS, decompose=decompose)
     weights = quantized_checkpoint(tmp_path / "a.gguf", decoder, {"k.weight": Type.Q4_1})
     words, logits = decoder(IDS)
-    for options in {}, {"optimize": False}, {"quantize": "int4"}:
+    for options in {}, {"optimize": False}, {"quantize": "int8"}:
         model = tw.Model(path, weights, max_bytes=int(1.4 * elements(decoder)), **options)
         assert torch.equal(model(IDS)[0], words)
         assert_close(model(IDS)[1], logits, ROUNDED_INPUTS)
     assert primitives(model)["matmul"] == 5  # Q and V; K; gate and up; down; the head
+    smaller = tw.Model(path, weights, "int4", max_bytes=int(0.9 * elements(decoder)))
+    assert_close(smaller(IDS)[1], logits, 0.1)
     with pytest.raises(tw.LimitError, match="constants"):
         tw.Model(path, weights, max_bytes=elements(decoder))
     with pytest.raises(IndexError, match=r"'ids'.*index 200 is out of range"):

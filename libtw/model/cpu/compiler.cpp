@@ -203,11 +203,11 @@ Tensor Compiler::evaluate(Value value) {
   return *collector.result;
 }
 
-// The exact size is known only after packing, so a weight that can't fit is refused by its least.
+// The exact size is known only after packing, so a lower bound is checked before that.
 PackedMatrices Compiler::pack(Value weight) {
-  const Quantized codes = stored_codes(weight.input(0));
   const int asked = weight.as<Packed>()->bits;
-  const int64_t bits = codes ? codes->coding().bits : asked ? asked : 8 * info(weight.dtype()).size;
+  const Quantized codes = asked ? nullptr : stored_codes(weight.input(0));
+  const int64_t bits = asked ? asked : codes ? codes->coding().bits : 8 * info(weight.dtype()).size;
   check_size(Checked(elements_in(weight) / 8) * bits + spent_);
   PackedMatrices packed = cpu::pack(weight, cpu_, [&](Value rows) { return evaluate(rows); });
   for (gemm::PackedWeight &matrix : packed.matrices) {

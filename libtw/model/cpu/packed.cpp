@@ -118,8 +118,8 @@ PackedMatrices pack(Value weight, const Cpu &cpu, const std::function<Tensor(Val
   // A checksum is verified here, before several threads would each wait for it.
   for (const Tensor &part : stored) part.load();
 
-  Quantized codes = stored_codes(rows);
-  if (!codes && bits) {
+  Quantized codes = bits ? nullptr : stored_codes(rows);
+  if (bits) {
     std::vector<Quantized> parts;
     const bool streams = !stored.empty() && std::ranges::all_of(stored, can_stream);
     for (const Tensor &part : streams ? stored : std::vector{evaluate(rows)}) {

@@ -11,6 +11,7 @@
 #include "model/graph/primitives/views.h"
 #include "model/passes/passes.h"
 #include "model/passes/rewrite.h"
+#include "ops/gemm/requantizing.h"
 
 namespace tw::model {
 namespace {
@@ -23,7 +24,8 @@ constexpr int64_t kNarrowestPacked = 16;
 constexpr int64_t kSmallestVocabulary = 8192;
 // The errors of an output head go straight into the logits.
 constexpr int kLeastBitsOfHead = 6;
-// Each matrix of a stack is packed and multiplied by itself, which suits only a few large ones.
+// Each matrix of a stack is packed and multiplied by itself, which would be slow for more than
+// this.
 constexpr int64_t kMostMatrices = 4096;
 
 using Nodes = std::unordered_set<const Node *>;
@@ -108,17 +110,23 @@ class Packer {
     return learned_.contains(&source.node()) && (rows.ndim() == 2 || !stored_rows(rows).empty());
   }
 
+  // Returns 0 for a weight that isn't to be quantized.
+  int bits_for(Value rows) const {
+    if (!bits_ || !is_layer_weight(rows)) return 0;
+    if (tables_.contains(&rows.node()) && always(less(rows.size(0), kSmallestVocabulary))) return 8;
+    return heads_.contains(&rows.node()) ? std::max(bits_, kLeastBitsOfHead) : bits_;
+  }
+
   // These return an absent Value for a weight that is left as it is.
 
   Value packed(Value rows) const {
     if (!can_pack(rows)) return {};
-    const auto as = [&](int bits) { return rows.graph().add(Packed{bits}, {rows}); };
-    if (stored_codes(rows)) return as(0);
-    const bool is_table = tables_.contains(&rows.node()), is_layer = layers_.contains(&rows.node());
-    if (!bits_ || !is_layer_weight(rows)) return is_table && is_layer ? as(0) : Value();
-    const bool is_small_table = is_table && always(less(rows.size(0), kSmallestVocabulary));
-    if (is_small_table) return as(8);
-    return as(heads_.contains(&rows.node()) ? std::max(bits_, kLeastBitsOfHead) : bits_);
+    const Quantized codes = stored_codes(rows);
+    const int bits = bits_for(rows);
+    const bool rounds = bits && !(codes && gemm::satisfies(codes->coding(), bits));
+    const bool is_tied = tables_.contains(&rows.node()) && layers_.contains(&rows.node());
+    return rounds || codes || is_tied ? rows.graph().add(Packed{rounds ? bits : 0}, {rows})
+                                      : Value();
   }
 
   // `x` may be the matrices that a router picks from a stack. The result has a row for each output.

@@ -7,13 +7,14 @@
 
 namespace tw::model {
 
-// Its input, which is a constant matrix (n, k) or a stack of them, in float32 or 16 bits. A MatMul
-// by its transpose and a Gather of its rows share one copy, which has the input's stored codes if
-// there are any. No pass computes a new weight from it, since that would undo the sharing or the
-// codes.
+// The result is the input, a constant matrix (n, k) or a stack of them, in float32 or 16 bits. A
+// MatMul by its transpose and a Gather of its rows read one shared copy. No pass computes a new
+// weight from it, since that would undo the sharing or the codes.
 struct Packed {
   static constexpr char kName[] = "packed";
-  int bits;  // from 4 to 8 if those two may round the elements to codes of so many bits, or else 0
+  // From 4 to 8 if the copy is rounded to codes of so many bits. If it is 0, the copy has the
+  // input's stored codes, or else its floats.
+  int bits;
 
   Type infer(Operands &operands) const;
   bool operator==(const Packed &) const = default;
