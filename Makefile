@@ -146,6 +146,7 @@ bench: test-tools
 bench-generation: test-tools
 	CMAKE_ARGS=-DGGML_NATIVE=ON $(PIP) --no-binary llama-cpp-python --group bench-generation
 	$(RUN) python benchmarks/generation.py
+	$(RUN) python benchmarks/quantized_accuracy.py
 
 # These two run beside torchvision, whose environment takes about 6 GB.
 .PHONY: bench-operators record-torchvision

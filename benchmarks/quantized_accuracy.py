@@ -1,8 +1,8 @@
 """Measure the accuracy and the memory of a quantized SmolLM2-135M, beside llama.cpp's.
 
-Each model reads the start of docs/architecture.md a token at a time, in a process of its own. The
-error is the root mean square of the differences from transformers' logits in float32, over that of
-those logits. The memory is the process's, in MB, after loading and at its peak until then.
+Each model reads a chapter of Python's language reference a token at a time, in a process of its
+own. The error is the root mean square of the differences from transformers' logits in float32, over
+that of those logits. The memory is the process's, in MB, after loading and at its peak until then.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from pydoc_data.topics import topics
 from typing import Any
 
 import numpy as np
@@ -49,12 +50,16 @@ def run(library: str, path: Path, quantize: str, threads: int, tokens: Any) -> A
 
 def reference(count: int) -> Any:
     import torch
+    import transformers
 
-    from generation_zoo import build
+    from generation_zoo import SMOLLM2, build
 
-    model, tokens = build("smollm2")
+    model, _ = build("smollm2")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM2)
+    text = " ".join(topics["execmodel"].split())
+    tokens = torch.tensor(tokenizer(text)["input_ids"][:count])
     with torch.inference_mode():
-        return tokens[:count].numpy(), model(tokens[None, :count]).logits[0].numpy()
+        return tokens.numpy(), model(tokens[None]).logits[0].numpy()
 
 
 def perplexity(logits: Any, tokens: Any) -> float:
@@ -86,13 +91,13 @@ def main() -> None:
         tokens, expected = pool.submit(reference, args.tokens).result()
         columns = ["perplexity", "error", "load, s", "memory", "peak"]
         print(f"{cpu_name()}\n{'':14}{''.join(f'{each:>12}' for each in columns)}")
-        print(f"{'float32':<14}{perplexity(expected, tokens):12.5g}")
+        print(f"{'float32':<14}{perplexity(expected, tokens):12.4g}")
         for quantize in args.formats:
             for library in args.libraries:
                 job = pool.submit(run, library, path, quantize, args.threads, tokens)
                 logits, costs = job.result()
                 figures = perplexity(logits, tokens), norm(logits - expected) / norm(expected)
-                row = "".join(f"{each:12.5g}" for each in (*figures, *costs))
+                row = "".join(f"{each:12.4g}" for each in (*figures, *costs))
                 print(f"{f'{library} {quantize}':<14}{row}", flush=True)
 
 
