@@ -16,9 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from generation import HERE, prepare
+from generation import prepare
 from generation_worker import TYPES, Decode, centered, load_llama
 from machine import cpu_name
+from models import HERE
 
 # "tw" quantizes the .pt2 as it loads, and "tw-gguf" takes llama.cpp's file as its weights.
 LIBRARIES = ["llama", "tw", "tw-gguf"]

@@ -119,6 +119,7 @@ class Cached(torch.nn.Module):
 
     def forward(self, x, position):
         self.length.copy_(position[0])
+        torch.tensor([7, 8]).clone()  # a constant that has no values, and that no result needs
         self.cache.index_copy_(1, position, self.layer(x))
         return self.cache.sum(1) * self.scale.mul_(2) + self.length
 

@@ -72,7 +72,7 @@ class Builder {
       add_output(name, value);
     }
     take_updates(changed);
-    check_zeroed_state();
+    list_absent_weights();
   }
 
  private:
@@ -83,12 +83,12 @@ class Builder {
       const bool is_state = changed.contains(weight.tied_to);
       // No checkpoint has a cache, and a file from the meta device doesn't either.
       const bool may_be_cache = !weight.tensor && is_state && !weight.is_in_state_dict;
-      if (!weight.tensor && !may_be_cache && scope_.is_used(weight.input))
-        program_.absent_weights.emplace_back(weight.name);
       if (weight.tied_to < weights_.size()) {
         weights_.push_back(weights_[weight.tied_to]);
       } else if (!weight.tensor && !may_be_cache) {
         weights_.emplace_back(graph_.add(StandIn{dtype, symbols_.shape(weight.meta)}), weight.meta);
+        if (scope_.is_used(weight.input))
+          unknown_.emplace_back(weight.name, weights_.back().read());
       } else {
         Value value = may_be_cache ? full(graph_, symbols_.shape(weight.meta), int64_t{0}, dtype)
                                    : constant(graph_, *weight.tensor);
@@ -258,15 +258,17 @@ class Builder {
     }
   }
 
-  // State that has no values starts as zeros. That is a guess unless the program never reads those,
-  // or the state is a cache.
-  void check_zeroed_state() {
-    bool has_counted_uses = false;
+  // A weight that has no values is missed only if a run would read it. State with no values has
+  // been given zeros, which is a mere guess unless it is a cache.
+  void list_absent_weights() {
     for (size_t i = 0; i < state_.size(); ++i) {
       const Weight &weight = exported_.weights[state_[i]];
-      if (weight.tensor || is_cache(graph_.state[i])) continue;
-      if (!std::exchange(has_counted_uses, true)) graph_.sort();
-      if (graph_.state[i].value.uses() > 0) program_.absent_weights.emplace_back(weight.name);
+      if (!weight.tensor && !is_cache(graph_.state[i]))
+        unknown_.emplace_back(weight.name, graph_.state[i].value);
+    }
+    if (!unknown_.empty()) graph_.sort();  // counts the uses
+    for (const auto &[name, value] : unknown_) {
+      if (value.uses() > 0) program_.absent_weights.emplace_back(name);
     }
   }
 
@@ -281,6 +283,7 @@ class Builder {
   Importer importer_;
 
   std::vector<Alias> weights_;
+  std::vector<std::pair<std::string_view, Value>> unknown_;  // the weights that have no values
   std::vector<size_t> state_;    // the index of the weight for each of Graph::state
   std::vector<Binding> inputs_;  // for each of Graph::inputs
   std::unordered_map<std::string_view, Alias> by_name_, by_placeholder_;
