@@ -7,8 +7,18 @@ values = {
   'SYSTEM_LIBS': system_libs,
 }
 
+# CMake can't use the flag -l:FILE from pkg-config, so each library needs a name for a plain -l. A wheel
+# can't hold the link libtw.so, and its auditors take any such file for a library. So the names are
+# linker scripts, which end in .a.
+aliases = {'libtw-static.a': 'libtw.a'}
+shared_flag = '-ltw'
+if get_option('python')
+  aliases += {'libtw-shared.a': 'libtw.so.0'}
+  shared_flag = '-ltw-shared'
+endif
+
 foreach name, libs : {
-  'tw': '-L${libdir} -Wl,-rpath,${libdir} -ltw',
+  'tw': '-L${libdir} -Wl,-rpath,${libdir} ' + shared_flag,
   'tw-static': '-L${libdir} -ltw-static ' + system_libs,
 }
   configure_file(
@@ -30,12 +40,6 @@ foreach name : ['tw-config.cmake', 'tw-config-version.cmake']
   )
 endforeach
 
-# CMake can't use the flag -l:FILE from pkg-config, so each library needs a name for a plain -l. These
-# names are linker scripts, since a wheel can't hold a symbolic link. Elsewhere meson makes libtw.so.
-aliases = {'libtw-static.a': 'libtw.a'}
-if get_option('python')
-  aliases += {'libtw.so': 'libtw.so.0'}
-endif
 foreach alias, library : aliases
   configure_file(
     input: 'alias.ld.in',

@@ -13,7 +13,8 @@ FOLDER = ROOT / "build" / "release"
 TOOLS = FOLDER / "compilers" / "bin"
 BUILD_MACHINE = "x86_64"
 
-# libtw.so.0 holds its own C++ runtime and zlib, and exports neither.
+# libtw.so.0 holds its own C++ runtime and zlib, and exports neither. meson passes -lstdc++
+# itself, which overrides -static-libstdc++, so the archive is named.
 _MACHINE_FILE = """\
 [binaries]
 c = {c}
@@ -28,7 +29,7 @@ pkg_config_libdir = '{target}/lib/pkgconfig'
 [built-in options]
 prefer_static = true
 c_link_args = ['-s']
-cpp_link_args = ['-s', '-static-libstdc++', '-Wl,--gc-sections']
+cpp_link_args = ['-s', '-l:libstdc++.a', '-Wl,--gc-sections']
 
 [host_machine]
 system = 'linux'
@@ -50,16 +51,19 @@ def target_folder(architecture: str) -> Path:
 def _settings(architecture: str) -> dict[str, str | list[str]]:
     prefix, file = tool_prefix(architecture), FOLDER / f"{architecture}.ini"
     cache = ["ccache"] if shutil.which("ccache") else []
-    file.write_text(
-        _MACHINE_FILE.format(
-            c=[*cache, f"{prefix}gcc"],
-            cpp=[*cache, f"{prefix}g++"],
-            prefix=prefix,
-            tools=TOOLS,
-            target=target_folder(architecture),
-            architecture=architecture,
-        )
+    text = _MACHINE_FILE.format(
+        c=[*cache, f"{prefix}gcc"],
+        cpp=[*cache, f"{prefix}g++"],
+        prefix=prefix,
+        tools=TOOLS,
+        target=target_folder(architecture),
+        architecture=architecture,
     )
+    if not file.exists() or file.read_text() != text:
+        shutil.rmtree(
+            FOLDER / architecture, ignore_errors=True
+        )  # meson reads its options only once
+        file.write_text(text)
     if architecture == BUILD_MACHINE:
         setup = [f"--native-file={file}", "-Dcuda=enabled"]
     else:

@@ -61,11 +61,12 @@ def write_c_package(folder: Path, build: Build, notices: bytes) -> Path:
     files = {NOTICES: notices}
     for name, content in build.wheel.items():
         if name.startswith(("tw/include/", "tw/lib/")):
-            lists_libraries = name.endswith((".pc", ".cmake"))
-            files[name.removeprefix("tw/")] = (
-                content.replace(_SEALED_LIBRARIES, b"") if lists_libraries else content
-            )
+            if name.endswith((".pc", ".cmake")):
+                content = content.replace(_SEALED_LIBRARIES, b"").replace(b"-ltw-shared", b"-ltw")
+            files[name.removeprefix("tw/")] = content
     files["lib/libtw.a"] = build.sealed_archive
+    # A tarball can hold links, in place of the wheel's linker scripts.
+    del files["lib/libtw-shared.a"], files["lib/libtw-static.a"]
     links = {"lib/libtw.so": "libtw.so.0", "lib/libtw-static.a": "libtw.a"}
     path = folder / f"libtw-{build.version}-linux-{build.architecture}.tar.gz"
     write_tarball(path, files, links)

@@ -36,7 +36,8 @@ std::map<std::string_view, Dims> parameter_shapes(Value root, Budget &budget) {
   std::map<std::string_view, Dims> shapes;
   for (const char *key : {"param_shapes", "frozen_param_shapes"}) {
     const Value groups = lookup_in_root(root, key);
-    for (const Value group : sequence_of(groups).value_or(Values(&groups, 1))) {
+    const Values each_group = sequence_of(groups).value_or(Values(&groups, 1));
+    for (const Value group : each_group) {
       const Values entries = entries_in(group);
       for (size_t i = 0; i < entries.size(); i += 2) {
         const std::optional<Dims> shape = dims_of(entries[i + 1]);
