@@ -7,8 +7,6 @@
 using namespace tw;
 using namespace tw::api;
 
-static_assert(kUndecodedWarning == TW_WARNING_UNDECODED);
-
 namespace {
 
 tw_open_options read_open_options(const tw_open_options *given) {

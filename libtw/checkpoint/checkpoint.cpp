@@ -88,7 +88,7 @@ void Checkpoint::warn_of_undecoded() {
   document_.warn(concat(why_undecoded(*first), "; the stored parts of ",
                         layers.size() == 1 ? "its layer" : concat(layers.size(), " such layers"),
                         " are listed instead"),
-                 kUndecodedWarning);
+                 TW_WARNING_UNDECODED);
 }
 
 void Checkpoint::warn_of_unreadable() {

@@ -16,9 +16,6 @@ namespace tw {
 // A callback that receives the name of a tensor that is left out, and the reason.
 using Skip = std::function<void(std::string_view name, const std::string &reason)>;
 
-// TW_WARNING_UNDECODED.
-inline constexpr int32_t kUndecodedWarning = 4;
-
 // Thread-safe.
 class Checkpoint {
  public:
