@@ -62,8 +62,9 @@ def test_text_model(name, decompose):
         others=[tokens(1, 5), tokens(3, 17)],
         decompose=decompose,
     )
-    assert primitives(model)["attention"] == config.num_hidden_layers
-    assert primitives(model)["normalize"] > 0
+    counts = primitives(model)  # a loop over bands has a second attention, for long sequences
+    assert counts["attention"] - counts["join_bands"] == config.num_hidden_layers
+    assert counts["normalize"] > 0
 
 
 PAIRWISE_MODELS = {
