@@ -24,7 +24,7 @@ def _adapted(settings: dict[str, Any] | None) -> dict[str, Any]:
 
 
 def build_sdist(directory: str, config_settings: dict[str, Any] | None = None) -> str:
-    return mesonpy.build_sdist(directory, _adapted(config_settings))
+    return str(mesonpy.build_sdist(directory, _adapted(config_settings)))
 
 
 def build_wheel(
@@ -32,7 +32,7 @@ def build_wheel(
     config_settings: dict[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    return mesonpy.build_wheel(directory, _adapted(config_settings), metadata_directory)
+    return str(mesonpy.build_wheel(directory, _adapted(config_settings), metadata_directory))
 
 
 def build_editable(
@@ -40,4 +40,4 @@ def build_editable(
     config_settings: dict[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    return mesonpy.build_editable(directory, _adapted(config_settings), metadata_directory)
+    return str(mesonpy.build_editable(directory, _adapted(config_settings), metadata_directory))

@@ -92,9 +92,9 @@ def _environment(architecture: str) -> dict[str, str]:
 def build_wheel(architecture: str, folder: Path) -> Path:
     """Build the wheel that holds every installed file, and from which the others are made."""
     with mock.patch.dict(os.environ, _environment(architecture), clear=True):
-        return folder / mesonpy.build_wheel(str(folder), _settings(architecture))
+        return Path(folder, mesonpy.build_wheel(str(folder), _settings(architecture)))
 
 
 def build_sdist(folder: Path) -> Path:
     with mock.patch.dict(os.environ, _environment(BUILD_MACHINE), clear=True):
-        return folder / mesonpy.build_sdist(str(folder), _settings(BUILD_MACHINE))
+        return Path(folder, mesonpy.build_sdist(str(folder), _settings(BUILD_MACHINE)))
