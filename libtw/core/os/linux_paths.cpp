@@ -30,6 +30,7 @@ std::optional<std::string> read_text(const std::string &path) {
   return count == 0 ? std::optional(text) : std::nullopt;
 }
 
+// std::filesystem would bring the C++ runtime's locales into a release, which holds that runtime.
 void make_folders(const std::string &path) {
   for (size_t end = 0; end != path.npos;) {
     end = path.find('/', end + 1);
