@@ -63,8 +63,9 @@ if sanitizers.contains('undefined')
     '-fno-sanitize-address-use-after-scope',
   ]
 endif
+# The tests of products link only the first of these lists.
 kernel_objects = []
-base_kernel_objects = []
+model_kernel_objects = []
 foreach name, flags : instruction_sets
   struct = ''
   foreach word : name.split('_')
@@ -75,19 +76,23 @@ foreach name, flags : instruction_sets
     f'-DTW_TARGET_HEADER="backend/cpu/sets/@name@.h"',
     f'-DTW_TARGET_STRUCT=@struct@',
   ]
+  compiled = vector_sources + (name in base_sets ? base_vector_sources : [])
   kernels = static_library(
     'kernels_' + name,
-    vector_sources + (name in base_sets ? base_vector_sources : []),
+    compiled,
     cpp_args: kernel_args + flags + target,
     include_directories: [public_headers, private_headers],
     gnu_symbol_visibility: 'inlineshidden',
     pic: true,
     build_by_default: false,
   )
-  kernel_objects += kernels.extract_objects(vector_sources)
-  if name in base_sets
-    base_kernel_objects += kernels.extract_objects(base_vector_sources)
-  endif
+  foreach source : compiled
+    if source.startswith('ops/gemm/')
+      kernel_objects += kernels.extract_objects(source)
+    else
+      model_kernel_objects += kernels.extract_objects(source)
+    endif
+  endforeach
 endforeach
 
 # The catalog is compiled apart, so that all other files have the same flags with GPU kernels as without,
@@ -446,7 +451,7 @@ tw_sources = [
 tw_static = static_library(
   'tw',
   tw_sources,
-  objects: kernel_objects + base_kernel_objects,
+  objects: kernel_objects + model_kernel_objects,
   cpp_pch: standard_headers,
   cpp_args: tw_args + pch_args + memset_args,
   include_directories: [public_headers, private_headers],
