@@ -1070,7 +1070,7 @@ typedef struct tw_model_options {
    * an error. */
   const tw_checkpoint *weights;
   const char *kernel; /* as in tw_gemm_options */
-  tw_dtype quantize;  /* as in tw_linear_options, for the weights of the linear layers */
+  tw_dtype quantize;  /* as in tw_linear_options, for the linear layers and the embeddings */
   uint32_t flags;     /* TW_MODEL_* bits */
   /* The most bytes that the constants that loading computes, or the values of one run, may take.
    * More is TW_ERR_LIMIT. The default is the size of the machine's memory. */

@@ -29,7 +29,7 @@ type ModelOptions struct {
 	// shape is an error. It may be closed once the model is loaded.
 	Weights *Checkpoint
 
-	Quantize   DType  // as in LinearOptions, for the linear layers
+	Quantize   DType  // as in LinearOptions, for the linear layers and the embeddings
 	Kernel     string // one of CPUKernels
 	NoRewrites bool   // turns fusion and the other rewrites off
 

@@ -37,7 +37,7 @@ class Model:
 
     ``source`` is a path, bytes or a binary file. Nothing in it is executed. ``weights`` replaces
     the file's weights by name, and is a checkpoint, anything that ``tw.open`` takes, or a dict of
-    arrays. ``quantize`` applies to the linear layers, as in ``tw.Linear``.
+    arrays. ``quantize`` applies to the linear layers and the embeddings, as in ``tw.Linear``.
 
     ``optimize=False`` turns fusion and the other rewrites off. ``kernel`` is one of
     ``tw.cpu_kernels()``. ``max_bytes`` limits the memory for the values of one run, and for the
