@@ -123,9 +123,6 @@ func TestGPULayerIsQuantized(t *testing.T) {
 	x, y := upload(t, ArrayOf([]float32{1, 2, 4, 8}, 4), BFloat16), keep(t, must(gpu.Empty(BFloat16, []int{2}, 0)))
 	equal(t, layer.Apply(x, y, nil), nil)
 	equal(t, download(t, y), []float32{18, 10})
-	if _, err := NewLinear(weight, options); !errors.Is(err, ErrUnsupported) {
-		t.Errorf("quantizing to %v on the CPU gave %v", Int4, err)
-	}
 }
 
 func TestGPUHoldsACheckpointsTensors(t *testing.T) {

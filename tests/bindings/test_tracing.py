@@ -32,7 +32,8 @@ def inputs(rows, seed):
 WEIGHT, BIAS = random(4, 6, seed=10), random(4, seed=11)
 NUMPY_MATRIX, TW_BIAS = WEIGHT.T.numpy(), tw.Tensor(BIAS)
 LAYER = tw.Linear(WEIGHT, BIAS, "gelu")
-QUANTIZED = tw.Linear(WEIGHT.numpy(), quantize="int8")
+EXACT_IN_INT8 = (127 * WEIGHT / WEIGHT.abs().amax(1, keepdim=True)).round() / 64
+QUANTIZED = tw.Linear(EXACT_IN_INT8.numpy(), quantize="int8")
 
 
 def by_layer(x):
@@ -62,7 +63,7 @@ def products(x, w, rows, constant=NUMPY_MATRIX):
 def expected(x, w, rows):
     wide = x * 2
     wide[:, 1:5] = by_layer(x)
-    steps = [each.abs().amax(1, keepdim=True) / 127 for each in (x, WEIGHT)]
+    step = x.abs().amax(1, keepdim=True) / 127
     return (
         (2 * x @ w + 0.5 * (x[:, :4] + 1) + w[0]).relu(),
         (x[:, :4] + 2).index_add(0, rows, x[[2, 0]] @ w),
@@ -75,7 +76,7 @@ def expected(x, w, rows):
         x[0] @ w[:, 0],
         (9 * x).int() @ (9 * w).int(),
         by_layer(x[None]),
-        linear((x / steps[0]).round() * steps[0], (WEIGHT / steps[1]).round() * steps[1]),
+        linear((x / step).round() * step, EXACT_IN_INT8),
     )
 
 

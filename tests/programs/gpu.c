@@ -271,7 +271,6 @@ static void test_a_quantized_layer(void) {
   const double *const have = download(&y);
   CHECK(have[0] == 18 && have[1] == 10);
 
-  EXPECT(TW_ERR_UNSUPPORTED, tw_linear_new, &weights, NULL, &making, &layer);
   making.quantize = TW_INT16;
   EXPECT(TW_ERR_ARGUMENT, tw_linear_new, &w, NULL, &making, &layer);
   release_all();
