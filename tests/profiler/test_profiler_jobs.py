@@ -259,7 +259,7 @@ def train(rank, folder, slow):
             asked = f"{folder}/asked{slow}_{call}"
             while rank == slow and not os.path.exists(asked):
                 time.sleep(0.01)
-            time.sleep((0.1 + call / 100) * (rank == slow))
+            time.sleep((0.1 + call * (1 + slow) / 100) * (rank == slow))
             work = dist.all_reduce(torch.ones(1000), async_op=True)
             open(asked, "w").close()
             work.wait()
