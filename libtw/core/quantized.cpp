@@ -78,15 +78,6 @@ class Spliced final : public QuantizedMatrix {
   std::vector<int64_t> ends_;  // the row of this matrix that follows each run
 };
 
-// The levels are compared as bits, since those of float8 include NaN.
-bool differ_only_in_rows(Coding a, Coding b) {
-  const auto bits = [](float level) { return std::bit_cast<uint32_t>(level); };
-  if (!std::ranges::equal(a.levels, b.levels, {}, bits, bits)) return false;
-  a.levels = b.levels = {};
-  a.rows = b.rows;
-  return a == b;
-}
-
 }  // namespace
 
 bool Coding::operator==(const Coding &other) const {
@@ -172,7 +163,7 @@ Quantized join_rows(std::vector<Quantized> parts) {
   const Coding common = with_rows(parts.front()->coding(), 0);
   std::vector<Spliced::Run> runs;
   for (const Quantized &part : parts) {
-    if (!differ_only_in_rows(part->coding(), common)) return nullptr;
+    if (with_rows(part->coding(), 0) != common) return nullptr;
     runs.push_back({part, 0, part->coding().rows});
   }
   return std::make_shared<Spliced>(common, std::move(runs));
