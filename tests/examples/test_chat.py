@@ -17,6 +17,7 @@ from tokenizers import pre_tokenizers
 
 from support.gguf_files import write_model
 from support.programs import ROOT
+from support.shuffling import shuffled_texts
 
 pytestmark = pytest.mark.builds
 EXAMPLE = ROOT / "examples" / "chat"
@@ -55,18 +56,6 @@ def run(program, *arguments, lines=(), status=0):
     return done.stdout.decode(), done.stderr.decode()
 
 
-def shuffled_texts(count):
-    """Fragments of the tricky texts, joined at random."""
-    rng = random.Random(0)
-
-    def fragment():
-        text = rng.choice(TEXTS)
-        start = rng.randrange(len(text) + 1)
-        return text[start : start + rng.randint(1, 12)]
-
-    return ["".join(fragment() for _ in range(rng.randint(1, 12))) for _ in range(count)]
-
-
 def trained_tokenizer(first_step, use_regex, size, **options):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(**options))
     byte_level = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=use_regex)
@@ -78,7 +67,7 @@ def trained_tokenizer(first_step, use_regex, size, **options):
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(shuffled_texts(200), trainer)
+    tokenizer.train_from_iterator(shuffled_texts(TEXTS, 200, 12), trainer)
     return tokenizer
 
 
@@ -106,7 +95,7 @@ def test_tokens_of_tricky_text(program, tmp_path, family):
     else:
         merges[:] = map(" ".join, merges)
     (tmp_path / "tokenizer.json").write_text(json.dumps(content))
-    assert_tokenizes(program, tmp_path, [*TEXTS, "a" * 20_000, *shuffled_texts(500)])
+    assert_tokenizes(program, tmp_path, [*TEXTS, "a" * 20_000, *shuffled_texts(TEXTS, 500, 12)])
 
 
 @pytest.mark.parametrize(
@@ -267,7 +256,7 @@ def test_the_real_vocabulary(program, smol):
     ]
     words = [f"a{character}1 {character}" for character in known]
     texts = ["".join(words[i : i + 50]) for i in range(0, len(words), 50)]
-    assert_tokenizes(program, smol[1], TEXTS + shuffled_texts(2000) + texts)
+    assert_tokenizes(program, smol[1], TEXTS + shuffled_texts(TEXTS, 2000, 12) + texts)
 
 
 @pytest.mark.long

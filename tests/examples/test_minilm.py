@@ -1,7 +1,6 @@
 """examples/minilm gives what transformers gives, and explains the input that it refuses."""
 
 import json
-import random
 import runpy
 import shutil
 import string
@@ -16,6 +15,7 @@ import pytest
 import torch
 
 from support.programs import DIGITS, ROOT
+from support.shuffling import shuffled_texts
 
 pytestmark = pytest.mark.builds
 EXAMPLE = ROOT / "examples" / "minilm"
@@ -79,18 +79,6 @@ def assert_tokenizes(program, folder, texts):
         assert ours == theirs, ascii(text)
 
 
-def shuffled_texts(count):
-    """Fragments of the tricky texts, joined at random."""
-    rng = random.Random(0)
-
-    def fragment():
-        text = rng.choice(TEXTS)
-        start = rng.randrange(len(text) + 1)
-        return text[start : start + rng.randint(1, 12)]
-
-    return ["".join(fragment() for _ in range(rng.randint(1, 20))) for _ in range(count)]
-
-
 def export(source, folder):
     runpy.run_path(EXAMPLE / "export_embedder.py")["export"](str(source), folder)
 
@@ -143,7 +131,7 @@ def test_the_real_model(program, minilm, tmp_path):
 def test_the_real_vocabulary(program, minilm, scratch):
     for name in ("tokenizer_config.json", "tokenizer.json", "vocab.txt"):
         shutil.copy(minilm / name, scratch)
-    assert_tokenizes(program, scratch, TEXTS + shuffled_texts(2000))
+    assert_tokenizes(program, scratch, TEXTS + shuffled_texts(TEXTS, 2000, 20))
 
 
 def test_a_tiny_model(program, tiny):
@@ -172,7 +160,7 @@ def post(program, tiny):
 
 
 def test_the_service_pads_batches_and_answers_many_requests_at_once(post, tiny):
-    texts = TEXTS + shuffled_texts(40)
+    texts = TEXTS + shuffled_texts(TEXTS, 40, 20)
     expected = embeddings_by_transformers(tiny, texts)
     starts = range(0, len(texts), 7)
     bodies = [json.dumps({"texts": texts[start:]}).encode() for start in starts]
@@ -197,7 +185,9 @@ def test_sentences_as_arguments(program, tiny):
 
 
 def test_tokens_of_tricky_text(program, tiny):
-    assert_tokenizes(program, tiny, [*TEXTS, "a" * 200_000 + " b", *shuffled_texts(2000)])
+    assert_tokenizes(
+        program, tiny, [*TEXTS, "a" * 200_000 + " b", *shuffled_texts(TEXTS, 2000, 20)]
+    )
 
 
 def test_tokens_of_every_character(program, scratch):
